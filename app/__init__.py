@@ -1,0 +1,1 @@
+"""The stepcell service, its client and its command line."""

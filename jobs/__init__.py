@@ -1,0 +1,1 @@
+"""What a job is, and the processes that run one."""

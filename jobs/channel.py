@@ -1,0 +1,151 @@
+"""The messages between a worker and its trainers, as lines of JSON on an inherited socket.
+
+The worker runs `python -m jobs.training FD`, ahead of need if it likes: the process imports
+MindSpore, sends Ready, serves one task and exits. It also exits as soon as the socket closes, so
+it cannot outlive its worker. Its stdout and stderr are the job's log.
+"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from jobs.protocol import (
+    Checkpoint,
+    Device,
+    Event,
+    ExportFormat,
+    Message,
+    Outcome,
+    Rendezvous,
+    Steps,
+)
+from jobs.spec.job import JobSpec
+
+MODEL_FILE = "model.safetensors"
+STATE_FILE = "state.safetensors"
+
+
+class JobTask(Message):
+    spec: JobSpec
+    code: Path | None = None
+    """A zip of the job's modules."""
+    allowed_modules: tuple[str, ...] = ()
+
+
+class Train(JobTask):
+    kind: Literal["train"] = "train"
+    device: Device
+    """The trainer binds itself to it, and tunes itself for it."""
+    rank: int = 0
+    rendezvous: Rendezvous | None = None
+    """Set when the job has several devices."""
+    folder: Path
+    """Where to write checkpoints and pushes."""
+    dataset: Path | None = None
+    validation_dataset: Path | None = None
+    init_weights: Path | None = None
+    checkpoint_model: Path | None = None
+    checkpoint_state: Path | None = None
+
+
+class Coordinate(Message):
+    """Be the scheduler of a process group. It never sends Finished and its exit code means
+    nothing: kill it when the ranks are done."""
+
+    kind: Literal["coordinate"] = "coordinate"
+    device: Device
+    """Rank 0's."""
+    ranks: int
+    rendezvous: Rendezvous
+
+
+class Export(JobTask):
+    kind: Literal["export"] = "export"
+    format: ExportFormat
+    model: Path
+    output: Path
+
+
+class Stop(Message):
+    """To rank 0: checkpoint and end, with all ranks. It also answers an open Pull."""
+
+    kind: Literal["stop"] = "stop"
+
+
+class Pulled(Message):
+    kind: Literal["pulled"] = "pulled"
+    tensors: Path
+    version: int
+
+
+class Pushed(Message):
+    kind: Literal["pushed"] = "pushed"
+
+
+class Ready(Message):
+    kind: Literal["ready"] = "ready"
+
+
+class Started(Message):
+    kind: Literal["started"] = "started"
+    total_steps: int
+
+
+class Progress(Message):
+    """Work other than a step got done, such as a validation batch: the trainer is not hung."""
+
+    kind: Literal["progress"] = "progress"
+
+
+class StepsDone(Message):
+    kind: Literal["steps"] = "steps"
+    steps: Steps
+
+
+class Noted(Message):
+    kind: Literal["event"] = "event"
+    event: Event
+
+
+class CheckpointSaved(Message):
+    """Comes after its steps. The folder, with MODEL_FILE and STATE_FILE, is now the worker's."""
+
+    kind: Literal["checkpoint"] = "checkpoint"
+    checkpoint: Checkpoint
+    folder: Path
+
+
+class Pull(Message):
+    """Sent before each window, also with nothing to pull, since a round may have to close first."""
+
+    kind: Literal["pull"] = "pull"
+    window: int
+
+
+class Push(Message):
+    kind: Literal["push"] = "push"
+    window: int
+    tensors: Path
+    samples: int
+    version: int
+    """Of this window's pull."""
+
+
+class Finished(Message):
+    """Each rank's last message. Trust it over the exit code, which misleads in a group."""
+
+    kind: Literal["finished"] = "finished"
+    outcome: Outcome
+
+
+ToTrainer = Train | Coordinate | Export | Stop | Pulled | Pushed
+# Ranks other than 0 send only Ready and Finished.
+ToWorker = Ready | Started | Progress | StepsDone | Noted | CheckpointSaved | Pull | Push | Finished
+
+TO_TRAINER: TypeAdapter[ToTrainer] = TypeAdapter(Annotated[ToTrainer, Field(discriminator="kind")])
+TO_WORKER: TypeAdapter[ToWorker] = TypeAdapter(Annotated[ToWorker, Field(discriminator="kind")])
+
+
+def encode(message: Message) -> bytes:
+    return message.model_dump_json().encode() + b"\n"

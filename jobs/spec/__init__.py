@@ -1,0 +1,1 @@
+"""The job spec: its models, and the checks that need no MindSpore."""

@@ -1,0 +1,81 @@
+"""The base model and the field types that every part of the spec shares."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, NoReturn
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic_core import PydanticCustomError
+
+MAX_SIZE = 2**31 - 1
+
+
+def _not_a_boolean(value: object) -> object:
+    # YAML reads `yes` and `on` as booleans, which would otherwise pass as the number 1.
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+Number = BeforeValidator(_not_a_boolean)
+Count = Annotated[int, Field(ge=1, le=MAX_SIZE), Number]
+Index = Annotated[int, Field(ge=0, le=MAX_SIZE), Number]
+Positive = Annotated[float, Field(gt=0, le=1e38), Number]
+NonNegative = Annotated[float, Field(ge=0, le=1e38), Number]
+Share = Annotated[float, Field(ge=0, lt=1), Number]
+Text = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+Patterns = Annotated[tuple[Text, ...], Field(max_length=1000)]
+
+RESOURCE_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
+ResourceName = Annotated[str, Field(pattern=RESOURCE_NAME_PATTERN)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+def refuse(field: str, message: str) -> NoReturn:
+    """From a model validator, fail with the error placed at one of the model's own fields."""
+    raise PydanticCustomError("refused", "{message}", {"field": field, "message": message})
+
+
+def suggest(word: str, choices: list[str]) -> str:
+    """Say what would fit in place of `word`."""
+    listed = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
+    close = get_close_matches(word.lower(), choices[:1000], n=1)
+    return (
+        f"did you mean {close[0]!r}? Choose from: {listed}" if close else f"choose from: {listed}"
+    )
+
+
+class SpecModel(BaseModel):
+    """An immutable part of a spec, which refuses fields that it does not know."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, document: Any) -> Any:
+        if isinstance(document, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in document:
+                if key not in known:
+                    refuse(str(key), f"unknown field; {suggest(str(key), known)}")
+        return document
+
+
+class PythonTarget(SpecModel):
+    """A class of the user's own, which only the trainer imports."""
+
+    target: Annotated[
+        str, Field(pattern=r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*$", max_length=256)
+    ]
+    """`module:Class`, from a package that the worker allows or from the job's `code`."""
+    args: dict[Text, JsonValue] = {}
+    """Keyword arguments for the class."""
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]

@@ -1,0 +1,248 @@
+"""The job spec as a whole, and its smaller sections."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from jobs.spec.base import (
+    Count,
+    Index,
+    NonNegative,
+    Number,
+    Patterns,
+    Positive,
+    PythonTarget,
+    ResourceName,
+    Sha256,
+    SpecModel,
+    Text,
+    refuse,
+)
+from jobs.spec.clipping import Clip, NoClip
+from jobs.spec.data import Data
+from jobs.spec.errors import SpecError
+from jobs.spec.losses import Loss
+from jobs.spec.networks import Network
+from jobs.spec.optimizers import Optimizer
+
+DeviceKind = Literal["cpu", "gpu", "ascend"]
+ValidationMetric = Literal["val_loss", "val_accuracy", "val_mae", "val_si_snri", "val_psnr"]
+Labels = Annotated[
+    dict[
+        Annotated[str, Field(pattern=r"^[^=\x00]{1,128}$")],
+        Annotated[str, Field(max_length=256, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)],
+    ],
+    Field(max_length=64),
+]
+
+
+def higher_is_better(metric: str) -> bool:
+    return metric in {"val_accuracy", "val_si_snri", "val_psnr"}
+
+
+class Init(SpecModel):
+    """Where the initial weights come from, in place of the seed."""
+
+    weights: ResourceName | None = None
+    """A weight set."""
+    version: Count | None = None
+    """The set's version. The newest at submit time is filled in."""
+    job: Text | None = None
+    """The id of a job whose model to start from."""
+    checkpoint: Literal["last", "best"] | Index | None = None
+    """Which of that job's checkpoints; `last` by default. Its step is filled in."""
+    only: Patterns | None = None
+    """Load just the tensors that match these patterns."""
+    except_: Patterns | None = Field(None, alias="except")
+    """Load all tensors but those that match these patterns."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.weights is None) == (self.job is None):
+            refuse("weights", "give either `weights` or `job`")
+        if self.version is not None and self.weights is None:
+            refuse("version", "goes with `weights`; choose a job's model with `checkpoint`")
+        if self.checkpoint is not None and self.job is None:
+            refuse("checkpoint", "goes with `job`; choose a weight set's state with `version`")
+        if self.only is not None and self.except_ is not None:
+            refuse("only", "give either `only` or `except`")
+        if self.only == ():
+            refuse("only", "would load nothing; name a pattern or remove `init`")
+        return self
+
+
+class Precision(SpecModel):
+    """The number format of the forward and backward pass."""
+
+    dtype: Literal["float32", "float16"] = "float32"
+    """With float16, weights, normalisation, the loss and the update stay in float32."""
+    loss_scale: Positive | Literal["dynamic"] = 1.0
+    """Multiplies the backward seed, and is divided out before clipping. `dynamic` starts at
+    65536, halves at each non-finite step and doubles after 2000 finite ones."""
+
+    @field_validator("loss_scale", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError("expected a number above 0, or `dynamic`") from None
+
+
+class Parallel(SpecModel):
+    """How the job uses several devices."""
+
+    mode: Literal["stand_alone", "data_parallel", "hybrid_parallel"] | None = None
+    """`stand_alone` by default, or `data_parallel` with several devices. `hybrid_parallel` also
+    splits the layers marked `shard: true`."""
+    devices: Annotated[int, Field(ge=1, le=1024), Number] = 1
+    """How many devices, all of one kind."""
+    gradients_mean: bool = True
+    """Average the devices' gradients, weighted by their rows. If false, add them up."""
+    shard_optimizer: bool = False
+    """Give each parameter one owner, which alone holds its moments and updates it."""
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _offered_modes_only(cls, mode: object) -> object:
+        if mode in ("semi_auto_parallel", "auto_parallel"):
+            raise ValueError(f"{mode} is not offered; use data_parallel or hybrid_parallel")
+        return mode
+
+
+class Code(SpecModel):
+    """The module or zip that holds the job's `python` targets."""
+
+    sha256: Sha256
+    """What POST /v1/code returned."""
+
+
+class Exchange(SpecModel):
+    """Tensors to pull from a weight set before each window of steps, and push after it."""
+
+    weights: ResourceName
+    """The weight set."""
+    pull: Patterns = ()
+    """Tensors to overwrite from the set before the first step of a window."""
+    push: Patterns = ()
+    """Tensors to send to the set after the last step of a window."""
+    every_steps: Count = 1
+    """The length of a window."""
+    push_as: Literal["overwrite", "average"] = "overwrite"
+    """`overwrite` replaces the set's tensors; `average` takes part in its federated round."""
+
+    @model_validator(mode="after")
+    def _exchanges_something(self) -> Self:
+        if not self.pull and not self.push:
+            refuse("pull", "give patterns to `pull`, to `push` or to both")
+        if self.push_as == "average" and not self.push:
+            refuse("push", "`push_as: average` needs tensors to push")
+        return self
+
+
+class EarlyStop(SpecModel):
+    """Ends the job when `checkpoint.best_by` stops improving."""
+
+    patience: Count
+    """How many validations in a row may bring no improvement."""
+    min_delta: NonNegative = 0.0
+    """The least change that counts as an improvement."""
+
+
+class Stop(SpecModel):
+    """When the job is done: whichever comes first."""
+
+    epochs: Count | None = None
+    """Passes over the training rows."""
+    steps: Count | None = None
+    """Steps, skipped ones included."""
+    early: EarlyStop | None = None
+    """Stop sooner once validation no longer improves."""
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.epochs is None and self.steps is None:
+            refuse("epochs", "give `epochs`, `steps` or both")
+        return self
+
+
+class Checkpointing(SpecModel):
+    """When checkpoints are taken, besides at a new best, a pause and the end."""
+
+    every_seconds: Positive | None = None
+    """Seconds between checkpoints; 60 unless `every_steps` is given."""
+    every_steps: Count | None = None
+    """Steps between checkpoints."""
+    keep: Count = 3
+    """How many of the newest stay. So do the best, and older ones at growing distances."""
+    best_by: ValidationMetric = "val_loss"
+    """The metric behind the job's `best`, its best checkpoint and `stop.early`."""
+
+
+class JobSpec(SpecModel):
+    """Everything that decides a training run."""
+
+    name: Annotated[Text, Field(coerce_numbers_to_str=True)] | None = None
+    """For people; need not be unique."""
+    labels: Labels = {}
+    """Free key-value pairs to filter the job list by."""
+    seed: Annotated[int, Field(ge=0, lt=2**53), Number] = 0
+    """Decides initial weights, row order, dropout, augmentation and sampling."""
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000), Number] = 0
+    """Higher goes first, and preempts lower."""
+    device: Literal["auto", "cpu", "gpu", "ascend"] = "auto"
+    """`auto` takes CPU only where no accelerator is registered."""
+    worker_labels: Labels = {}
+    """Run only on workers started with these labels."""
+    max_restarts: Index = 3
+    """Restarts after faults. Pause, preemption and drain do not count."""
+    network: Network
+    """The model."""
+    init: Init | None = None
+    """Start from stored weights."""
+    data: Data
+    """What to train and validate on."""
+    loss: Loss
+    """What to minimise."""
+    optimizer: Optimizer
+    """The update rule, its rate and its schedule."""
+    freeze: Patterns = ()
+    """Parameters that are not trained."""
+    clip: Clip = NoClip(type="none")
+    """Gradient clipping."""
+    sens: Positive = 1.0
+    """The seed of the backward pass. It stays in the gradients that the clip sees."""
+    precision: Precision = Precision()
+    """float16 and loss scaling."""
+    accumulate: Annotated[int, Field(ge=1, le=1024), Number] = 1
+    """Split each device's rows of a step into this many passes, to save memory."""
+    parallel: Parallel = Parallel()
+    """Several devices."""
+    code: Code | None = None
+    """Uploaded code, for `python` targets."""
+    exchange: Exchange | None = None
+    """Pull and push server weights while training."""
+    stop: Stop
+    """When to end."""
+    checkpoint: Checkpointing = Checkpointing()
+    """When to save, and what to keep."""
+
+    @property
+    def python_targets(self) -> dict[str, PythonTarget]:
+        """The user's own classes, by the path of their field."""
+        parts = {"network": self.network, "loss": self.loss, "data.source": self.data.source}
+        return {path: part for path, part in parts.items() if isinstance(part, PythonTarget)}
+
+
+def parse_spec(document: object) -> JobSpec:
+    """Read a decoded JSON or YAML document, or raise a SpecError."""
+    try:
+        return JobSpec.model_validate(document)
+    except ValidationError as error:
+        raise SpecError.from_validation(error, document) from None
