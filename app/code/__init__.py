@@ -1,0 +1,1 @@
+"""Uploads of the modules behind `python` targets."""

@@ -1,0 +1,1 @@
+"""Jobs: submitting them, their states, their checkpoints and their models."""

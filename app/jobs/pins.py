@@ -1,0 +1,35 @@
+"""Which versions of datasets and weight sets jobs rely on."""
+
+from typing import Literal
+
+from sqlalchemy import Index, select
+from sqlalchemy.orm import Mapped, Session, mapped_column
+
+from app.database import lock
+from app.jobs.tables import ENDED, Job, OwningJob
+from app.tables import Table
+
+PinKind = Literal["dataset", "weights"]
+
+
+class Pin(Table):
+    __tablename__ = "pins"
+    __table_args__ = (Index(None, "kind", "name", "version"),)
+
+    job_id: Mapped[OwningJob]
+    kind: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+
+
+def lock_pins(session: Session, kind: PinKind, name: str) -> None:
+    lock(session, f"pins {kind} {name}")
+
+
+def pins_on(session: Session, kind: PinKind, name: str, *, ended_too: bool = False) -> list[Pin]:
+    """The pins of jobs that may yet run. No new one appears until this write transaction ends."""
+    lock_pins(session, kind, name)
+    query = select(Pin).where(Pin.kind == kind, Pin.name == name)
+    if not ended_too:
+        query = query.join(Job).where(Job.state.not_in(ENDED))
+    return list(session.scalars(query))

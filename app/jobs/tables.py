@@ -1,0 +1,208 @@
+"""Jobs and what belongs to them, as they are stored."""
+
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from hashlib import sha256
+from typing import Annotated, Self
+
+from sqlalchemy import CheckConstraint, ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, Session, mapped_column
+
+from app.problems import Problem
+from app.replies import Real
+from app.tables import Document, Serial, Table, utc_now
+from jobs.protocol import Message, Reason, RemoteFile, Rendezvous
+from jobs.spec.job import DeviceKind, JobSpec
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
+
+OwningJob = Annotated[
+    str, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+]
+
+
+class Demand(Message):
+    """What a job asks of workers."""
+
+    kind: DeviceKind | None
+    """None for `device: auto`."""
+    devices: int
+    labels: dict[str, str]
+    modules: tuple[str, ...]
+    """Those that the worker itself must allow."""
+    code: bool
+
+    @classmethod
+    def of(cls, spec: JobSpec) -> Self:
+        modules = {target.module for target in spec.python_targets.values()}
+        return cls(
+            kind=None if spec.device == "auto" else spec.device,
+            devices=spec.parallel.devices,
+            labels=dict(sorted(spec.worker_labels.items())),
+            modules=() if spec.code else tuple(sorted(modules)),
+            code=spec.code is not None,
+        )
+
+    @property
+    def key(self) -> str:
+        return sha256(self.model_dump_json().encode()).hexdigest()[:32]
+
+
+class Inputs(Message):
+    """The stored files that a job starts from."""
+
+    dataset: RemoteFile | None = None
+    validation_dataset: RemoteFile | None = None
+    init_weights: RemoteFile | None = None
+    code: RemoteFile | None = None
+
+
+class Job(Table):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        CheckConstraint(f"state IN {tuple(state.value for state in State)}", name="state"),
+        UniqueConstraint("owner", "idempotency_key"),
+        Index(None, "created_at", "id"),
+        Index(None, "state", "created_at", "id"),
+        Index(None, "name", "created_at", "id"),
+        Index(None, "owner", "created_at", "id"),
+        Index("ix_jobs_queue", "state", "demand_key", "urgency", "created_at", "id"),
+        Index("ix_jobs_best", "best_group", "best_rank", "id"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str | None]
+    owner: Mapped[str]
+    spec_json: Mapped[str] = mapped_column(deferred=True)
+    inputs: Mapped[Inputs] = mapped_column(Document(Inputs), deferred=True)
+    parent_id: Mapped[str | None]
+    parent_step: Mapped[int | None]
+    idempotency_key: Mapped[str | None]
+    request_sha256: Mapped[str | None]
+
+    demand: Mapped[Demand] = mapped_column(Document(Demand))
+    demand_key: Mapped[str]
+    urgency: Mapped[int]
+    """Minus the priority, so that the queue is one ascending index."""
+
+    state: Mapped[str]
+    reason: Mapped[Reason | None] = mapped_column(Document(Reason))
+    stop_reason: Mapped[Reason | None] = mapped_column(Document(Reason))
+    """Set while a running job is asked to checkpoint and give its devices back."""
+    attempt: Mapped[int] = mapped_column(default=0)
+    restarts: Mapped[int] = mapped_column(default=0)
+    rendezvous: Mapped[Rendezvous | None] = mapped_column(Document(Rendezvous))
+
+    step: Mapped[int] = mapped_column(default=0)
+    total_steps: Mapped[int | None]
+    step_ended: Mapped[float | None]
+    """When this attempt's last step ended, by its worker's clock."""
+    seconds_per_step: Mapped[float | None]
+    latest: Mapped[dict[str, float]] = mapped_column(Document(dict[str, Real]), default=dict)
+    best_by: Mapped[str]
+    best_step: Mapped[int | None]
+    best_group: Mapped[str]
+    best_rank: Mapped[float]
+    """With `best_group`, the place in `sort=best`: lower is better."""
+
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    started_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        return JobSpec.model_validate_json(self.spec_json)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
+
+
+class JobLabel(Table):
+    __tablename__ = "job_labels"
+    __table_args__ = (Index(None, "key", "value", "created_at", "job_id"),)
+
+    job_id: Mapped[OwningJob]
+    key: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+    created_at: Mapped[datetime]
+    """The job's, so that a page of a label's jobs is read straight from the index."""
+
+
+class JobEvent(Table):
+    __tablename__ = "job_events"
+    __table_args__ = (Index(None, "job_id", "id"),)
+
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
+    time: Mapped[datetime] = mapped_column(default=utc_now)
+    type: Mapped[str]
+    message: Mapped[str]
+    attempt: Mapped[int]
+    step: Mapped[int | None]
+
+
+class Improvement(Table):
+    """Each step that was the best so far: a rewind falls back on an earlier one."""
+
+    __tablename__ = "improvements"
+
+    job_id: Mapped[OwningJob]
+    step: Mapped[int] = mapped_column(primary_key=True)
+    value: Mapped[float]
+
+
+class StoredCheckpoint(Table):
+    __tablename__ = "checkpoints"
+
+    job_id: Mapped[OwningJob]
+    step: Mapped[int] = mapped_column(primary_key=True)
+    model: Mapped[RemoteFile] = mapped_column(Document(RemoteFile))
+    state: Mapped[RemoteFile] = mapped_column(Document(RemoteFile))
+    score: Mapped[float | None]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+    @property
+    def file_owner(self) -> str:
+        return f"checkpoint {self.job_id} {self.step}"
+
+
+class Export(Table):
+    """A checkpoint in another format: wanted, being made, made or failed."""
+
+    __tablename__ = "exports"
+
+    job_id: Mapped[OwningJob]
+    step: Mapped[int] = mapped_column(primary_key=True)
+    format: Mapped[str] = mapped_column(primary_key=True)
+    status: Mapped[str] = mapped_column(index=True)
+    faults: Mapped[int] = mapped_column(default=0)
+    file: Mapped[RemoteFile | None] = mapped_column(Document(RemoteFile))
+    failure: Mapped[Reason | None] = mapped_column(Document(Reason))
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+def job_topic(job_id: str) -> str:
+    """Announced at each report and each change of state."""
+    return f"job {job_id}"
+
+
+def find_job(session: Session, job_id: str, *, lock: bool = False) -> Job:
+    """The job, or a 404. Whoever changes a job or its leases locks it first."""
+    if lock:
+        session.flush()
+    job = session.get(Job, job_id, with_for_update=lock or None, populate_existing=lock)
+    if job is None:
+        raise Problem(404, f"There is no job {job_id!r}.")
+    return job

@@ -1,0 +1,30 @@
+"""What every request of one service process shares."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from app.changes import Changes
+from app.database import Database
+from app.settings import Settings, StartupError
+from app.store import Store
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        try:
+            settings.data_dir.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StartupError(f"cannot use the data folder: {error}") from error
+        self.settings = settings
+        self.changes = Changes()
+        self.database = Database(settings, self.changes)
+        self.store = Store(settings, self.database)
+
+
+async def _current_service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+CurrentService = Annotated[Service, Depends(_current_service)]

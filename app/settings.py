@@ -1,0 +1,72 @@
+"""What an operator can set, as flags or STEPCELL_* variables."""
+
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import ByteSize, Field, SecretStr, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+class StartupError(Exception):
+    """Why the service cannot start, in words for the operator."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="STEPCELL_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    data_dir: Path = Path("~/.local/share/stepcell")
+    """Holds uploads in progress, and by default the database and the file store."""
+    database_url: str | None = None
+    """`postgresql://…` or `sqlite:///…`."""
+    store_url: str | None = None
+    """A folder, or `s3://bucket/prefix`."""
+    admin_token: Annotated[SecretStr, Field(min_length=16)] | None = None
+    """Switches tokens on."""
+    lease_seconds: Annotated[float, Field(ge=0.5, le=3600)] = 30
+    """How long a worker may stay silent before its jobs go to another."""
+    allow_code: bool = False
+    """Accept uploads of users' own modules."""
+    cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
+    """Origins of other dashboards, separated by commas."""
+    max_upload_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(20 * 2**30)
+    """The largest dataset or weight set, such as `50GiB`."""
+    max_log_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(64 * 2**20)
+    """How much log one job keeps."""
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().absolute()
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split_origins(cls, origins: object) -> object:
+        if isinstance(origins, str):
+            return [origin.rstrip("/") for origin in origins.replace(",", " ").split()]
+        return origins
+
+    @model_validator(mode="after")
+    def _unsafe_without_tokens(self) -> Self:
+        if self.admin_token is None and self.allow_code:
+            raise ValueError("--allow-code needs tokens: set STEPCELL_ADMIN_TOKEN")
+        if self.admin_token is None and "*" in self.cors_origins:
+            raise ValueError("the CORS origin * needs tokens: set STEPCELL_ADMIN_TOKEN")
+        return self
+
+    def check_listen_host(self, host: str) -> None:
+        """Refuse to face a network without tokens."""
+        if self.admin_token is None and not is_loopback(host):
+            raise StartupError(
+                f"listening on {host} would let anyone on the network run jobs: "
+                "set STEPCELL_ADMIN_TOKEN, or listen on 127.0.0.1"
+            )

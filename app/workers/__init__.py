@@ -1,0 +1,1 @@
+"""Workers: who they are, what they should run, and what they report."""

@@ -1,0 +1,57 @@
+"""The guard of every route under /v1/worker/leases/{lease_id}."""
+
+from dataclasses import dataclass
+from secrets import compare_digest
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header
+from sqlalchemy.orm import Session
+
+from app.auth import needs
+from app.jobs.tables import Job
+from app.problems import Problem
+from app.workers.tables import StoredLease
+from jobs.protocol import LEASE_TOKEN_HEADER
+
+
+def lease_router() -> APIRouter:
+    return APIRouter(
+        prefix="/v1/worker/leases/{lease_id}",
+        dependencies=[Depends(needs("worker"))],
+        include_in_schema=False,
+    )
+
+
+def lease_gone() -> Problem:
+    return Problem(409, "The lease is gone: the job has ended or moved on.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseKey:
+    id: str
+    token: str
+
+    def open(
+        self, session: Session, *, lock: bool = False, ended_too: bool = False
+    ) -> tuple[StoredLease, Job]:
+        """The lease and its job, or a 409. With `lock`, it cannot end during the transaction."""
+        lease = session.get(StoredLease, self.id)
+        if lease is None or not compare_digest(lease.token.encode(), self.token.encode()):
+            raise lease_gone()
+        job = session.get(Job, lease.job_id, with_for_update=lock or None)
+        if job is None:
+            raise lease_gone()
+        if lock:
+            session.refresh(lease)
+        if not lease.active and not ended_too:
+            raise lease_gone()
+        return lease, job
+
+
+async def _lease_key(
+    lease_id: str, token: Annotated[str, Header(alias=LEASE_TOKEN_HEADER)]
+) -> LeaseKey:
+    return LeaseKey(id=lease_id, token=token)
+
+
+CurrentLease = Annotated[LeaseKey, Depends(_lease_key)]

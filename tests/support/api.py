@@ -1,0 +1,61 @@
+"""A service in this process, and the requests that most tests begin with."""
+
+import time
+from contextlib import contextmanager
+
+from fastapi.testclient import TestClient
+
+from app.main import create_app
+from app.settings import Settings
+
+ADMIN_TOKEN = "the-admin-token-of-the-tests"
+
+
+@contextmanager
+def serving(**settings):
+    token = settings.get("admin_token")
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    with TestClient(
+        create_app(Settings(**settings)), "http://127.0.0.1", headers=headers
+    ) as client:
+        yield client
+
+
+def small_spec(**overrides):
+    return {
+        "network": {"type": "sequential", "layers": [{"type": "dense", "units": 10}]},
+        "data": {"dataset": "digits", "global_batch_size": 32, "validation": {"fraction": 0.2}},
+        "loss": {"type": "cross_entropy"},
+        "optimizer": {"type": "sgd", "lr": 0.1},
+        "stop": {"steps": 1000},
+        **overrides,
+    }
+
+
+def expect(response, status=200):
+    """The reply's JSON, once its status is as expected."""
+    assert response.status_code == status, f"{response.status_code}: {response.text}"
+    return response.json() if response.content else None
+
+
+def submit(client, headers=None, **overrides):
+    """Submit the small spec with these changes, and return the job's id."""
+    return expect(client.post("/v1/jobs", json=small_spec(**overrides), headers=headers), 201)["id"]
+
+
+def get_job(client, job_id):
+    return expect(client.get(f"/v1/jobs/{job_id}"))
+
+
+def token_headers(client, name, *scopes, **fields):
+    token = expect(client.post("/v1/tokens", json={"name": name, "scopes": scopes, **fields}), 201)
+    return {"Authorization": f"Bearer {token['token']}"}
+
+
+def eventually(look, seconds=60):
+    """Wait for `look` to return something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
