@@ -1,0 +1,1 @@
+"""Datasets: readers of users' files, the stored form, and deterministic batches."""

@@ -1,0 +1,121 @@
+"""Batches as a pure function of the seed and the step, so that there is no state to save."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from jobs.data.rows import Batch
+from jobs.data.sources import LoadSource, Source, split_source
+from jobs.data.splits import Split, Splits, split_dataset
+from jobs.data.stored import Array, StoredDataset
+from jobs.spec.data import Data
+
+__all__ = ["Batch", "Batches", "Source", "open_batches"]
+
+# Keeps these streams of random numbers apart from each other, and from the trainer's.
+_ORDER, _TRAINING_DRAWS, _VALIDATION_DRAWS = 0xDA7A0, 0xDA7A1, 0xDA7A2
+
+
+class Batches:
+    def __init__(self, data: Data, seed: int, splits: Splits) -> None:
+        self.feed = splits.feed
+        self.preprocessing = splits.preprocessing
+        self._data, self._seed = data, seed
+        self._training, self._validation = splits.training, splits.validation
+        whole, rest = divmod(self.feed.training_rows, data.global_batch_size)
+        self.steps_per_epoch = whole + (rest > 0 and not data.drop_last)
+        # Two, since reading ahead crosses into the next epoch.
+        self._order = lru_cache(maxsize=2)(self._draw_order)
+
+    def training(self, step: int, start: int, stop: int) -> Batch:
+        """Rows `start:stop` of a step's global batch. Steps count from 1."""
+        return _read(self._training, *self._training_rows(step, start, stop))
+
+    def validation(self, start: int, stop: int) -> Batch:
+        """Rows `start:stop` of the validation rows, which are the same for every step and seed."""
+        split = self._validation
+        if split is None:
+            raise ValueError("the job has no validation rows")
+        indices = split.indices[start:stop]
+        return _read(split, indices, _draws(split, (_VALIDATION_DRAWS,), start, len(indices)))
+
+    def close(self) -> None:
+        """Stop any reading ahead."""
+
+    def _training_rows(self, step: int, start: int, stop: int) -> tuple[Array, Array]:
+        epoch, position = divmod(step - 1, self.steps_per_epoch)
+        size = self._data.global_batch_size
+        indices = self._order(epoch)[position * size : (position + 1) * size][start:stop]
+        stream = (_TRAINING_DRAWS, step, self._seed)
+        return indices, _draws(self._training, stream, start, len(indices))
+
+    def _draw_order(self, epoch: int) -> Array:
+        if not self._data.shuffle:
+            return self._training.indices
+        order = self._training.indices.copy()
+        np.random.default_rng((_ORDER, epoch, self._seed)).shuffle(order)
+        return order
+
+
+def _draws(split: Split, stream: tuple[int, ...], start: int, rows: int) -> Array:
+    """Rows `start:start + rows` of the stream's matrix of random numbers."""
+    if not split.rows.draws:
+        return np.empty((rows, 0))
+    bits = np.random.PCG64(stream).advance(int(start) * split.rows.draws)
+    return np.random.Generator(bits).random((rows, split.rows.draws))
+
+
+def _read(split: Split, indices: Array, draws: Array) -> Batch:
+    batch = split.rows.read(indices, draws)
+    if split.dataset is not None:
+        split.dataset.release()
+    return batch
+
+
+class PrefetchedBatches(Batches):
+    """Reads a source on its own threads, guessing that the next steps want the same slice."""
+
+    def __init__(self, data: Data, seed: int, load: LoadSource, *, classification: bool) -> None:
+        assert data.source is not None
+        self._depth = data.source.threads + 1
+        self._pool = ThreadPoolExecutor(data.source.threads, thread_name_prefix="source")
+        self._ahead: dict[tuple[int, int, int], Future[Batch]] = {}
+        # Made where it is read: a database handle may be bound to the thread that opened it.
+        splits = self._pool.submit(split_source, data, load, classification=classification)
+        super().__init__(data, seed, splits.result())
+
+    def training(self, step: int, start: int, stop: int) -> Batch:
+        for key in [key for key in self._ahead if not step <= key[0] <= step + self._depth]:
+            self._ahead.pop(key).cancel()
+        for upcoming in range(step, step + self._depth + 1):
+            skipped = any(first <= upcoming <= last for first, last in self._data.skip_steps)
+            if (upcoming, start, stop) not in self._ahead and (upcoming == step or not skipped):
+                rows = self._training_rows(upcoming, start, stop)
+                self._ahead[upcoming, start, stop] = self._pool.submit(_read, self._training, *rows)
+        return self._ahead.pop((step, start, stop)).result()
+
+    def validation(self, start: int, stop: int) -> Batch:
+        return self._pool.submit(super().validation, start, stop).result()
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def open_batches(
+    data: Data,
+    *,
+    seed: int,
+    classification: bool,
+    dataset: Path | None,
+    validation_dataset: Path | None,
+    load_source: LoadSource,
+) -> Batches:
+    """Open a job's data, or raise a SpecError. What a user's source raises passes through."""
+    if data.source is not None:
+        return PrefetchedBatches(data, seed, load_source, classification=classification)
+    assert dataset is not None
+    other = StoredDataset(validation_dataset) if validation_dataset else None
+    splits = split_dataset(data, StoredDataset(dataset), other, classification=classification)
+    return Batches(data, seed, splits)

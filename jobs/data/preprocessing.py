@@ -1,0 +1,55 @@
+"""What was done to the rows before the network saw them. It ships, as JSON, with the model."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from jobs.spec.base import SpecModel
+from jobs.spec.encoding import ArrayEncoding
+from jobs.spec.samplers import Sampler
+
+FORMAT_VERSION = 1
+
+
+class NumberColumn(SpecModel):
+    """The feature at `position` is (value − mean) / scale, or 0 for a missing cell."""
+
+    type: Literal["number"] = "number"
+    name: str
+    position: int
+    mean: float
+    scale: float
+
+
+class CategoryColumn(SpecModel):
+    """The feature at the value's position is 1. Any other value, or none, sets no feature."""
+
+    type: Literal["category"] = "category"
+    name: str
+    positions: dict[str, int]
+
+
+class FeatureVector(SpecModel):
+    """A table's columns as one float32 vector, which starts as zeros."""
+
+    type: Literal["features"] = "features"
+    width: int
+    columns: tuple[Annotated[NumberColumn | CategoryColumn, Field(discriminator="type")], ...]
+
+
+class Preprocessing(SpecModel):
+    format_version: int = FORMAT_VERSION
+    inputs: tuple[Annotated[ArrayEncoding | FeatureVector, Field(discriminator="type")], ...]
+    """The network's inputs or, with a sampler, what the sampler starts from."""
+    target: ArrayEncoding | None = None
+    """None where the sampler makes the target from the input."""
+    sampler: Sampler | None = None
+    sample_rate: int | None = None
+    """Samples per second of the audio."""
+
+    @field_validator("format_version")
+    @classmethod
+    def _known_format(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(f"is {version}; this stepcell reads up to {FORMAT_VERSION}")
+        return version

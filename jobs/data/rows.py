@@ -1,0 +1,72 @@
+"""Reading chosen rows, and the plain case of it: a slice of each array."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from jobs.data.stored import Array, StoredDataset
+from jobs.spec.encoding import ArrayEncoding
+
+
+class Batch(NamedTuple):
+    """C-contiguous, writable arrays in the dtypes of the Feed."""
+
+    inputs: tuple[Array, ...]
+    target: Array
+
+
+class Rows(Protocol):
+    @property
+    def draws(self) -> int:
+        """How many random numbers each row uses."""
+
+    def read(self, indices: Array, draws: Array) -> Batch:
+        """Row i depends on `indices[i]` and on `draws[i]`, uniform in [0, 1), and nothing else."""
+
+
+def encode(values: Array, encoding: ArrayEncoding) -> Array:
+    """Turn freshly gathered rows into a tensor, reusing their memory where it can."""
+    if encoding.layout == "channels_first":
+        values = np.moveaxis(values, -1, -3)
+    tensor = values.astype(encoding.dtype, order="C", copy=False)
+    if encoding.divide_by != 1:
+        tensor /= np.float32(encoding.divide_by)
+    return tensor.reshape(len(values), *encoding.shape)
+
+
+def relabelling(stored: tuple[str, ...], wanted: tuple[str, ...]) -> Array:
+    """For each stored label, the position of its name in `wanted`."""
+    positions = {name: position for position, name in enumerate(wanted)}
+    return np.array([positions[name] for name in stored], np.int32)
+
+
+class EncodedArray:
+    """A stored array, seen through the encoding of the training dataset."""
+
+    def __init__(self, dataset: StoredDataset, encoding: ArrayEncoding, own: ArrayEncoding) -> None:
+        self.values = dataset.array(encoding.name)
+        # A validation dataset may order its axes and its classes in another way.
+        self._encoding = own
+        self._labels = None
+        if own.classes and encoding.classes and own.classes != encoding.classes:
+            self._labels = relabelling(own.classes, encoding.classes)
+
+    def take(self, indices: Array) -> Array:
+        rows = self.values.take(indices, axis=0)
+        return encode(rows if self._labels is None else self._labels[rows], self._encoding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayRows:
+    inputs: tuple[EncodedArray, ...]
+    target: EncodedArray
+    draws: int = 0
+
+    def read(self, indices: Array, draws: Array) -> Batch:
+        return Batch(tuple(array.take(indices) for array in self.inputs), self.target.take(indices))
+
+
+def pick(draws: Array, choices: Array | int) -> Array:
+    """Turn uniform draws into whole numbers below `choices`."""
+    return (draws * choices).astype(np.int64)

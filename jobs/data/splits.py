@@ -1,0 +1,168 @@
+"""Which rows train and which validate, and how each side of a stored dataset is read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from jobs.data.augment import AugmentedRows
+from jobs.data.preprocessing import FeatureVector, Preprocessing
+from jobs.data.rows import ArrayRows, EncodedArray, Rows
+from jobs.data.sampling import FrameRows, LowResolutionRows, MixtureRows, WindowRows
+from jobs.data.stored import Array, StoredDataset
+from jobs.data.tables import TableRows, fit_features, rows_with_target
+from jobs.spec.data import Data
+from jobs.spec.datasets import ArrayDescription
+from jobs.spec.encoding import ArrayEncoding, encode_input, encode_target
+from jobs.spec.errors import SpecError
+from jobs.spec.feed import Feed
+from jobs.spec.feeding import describe_feed, frame_of, held_out, image_sizes
+from jobs.spec.samplers import Frames, LowResolution, Mixtures, TextWindows
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: Rows
+    indices: Array
+    dataset: StoredDataset | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splits:
+    feed: Feed
+    preprocessing: Preprocessing
+    training: Split
+    validation: Split | None
+
+
+def all_rows(count: int) -> Array:
+    return np.arange(count, dtype=np.min_scalar_type(max(count, 2**31)))
+
+
+def hold_out(data: Data, rows: Array) -> tuple[Array, Array]:
+    """The training and the validation rows. The job's seed has no say, so that runs with other
+    seeds compare, and a fork never validates on rows that its parent trained on."""
+    count = held_out(data, len(rows))
+    if not count:
+        return rows, rows[:0]
+    validates = np.zeros(len(rows), bool)
+    order = all_rows(len(rows))
+    np.random.default_rng(0).shuffle(order)
+    validates[order[:count]] = True
+    return rows[~validates], rows[validates]
+
+
+def augmented(rows: Rows, data: Data, feed: Feed) -> Rows:
+    if data.augment is None:
+        return rows
+    return AugmentedRows(rows, data.augment, image_sizes(feed.inputs, feed.target))
+
+
+def split_dataset(
+    data: Data, dataset: StoredDataset, other: StoredDataset | None, *, classification: bool
+) -> Splits:
+    data, feed = describe_feed(
+        data,
+        dataset.description,
+        other.description if other else None,
+        classification=classification,
+    )
+    if isinstance(data.sampler, TextWindows):
+        training, validation = all_rows(feed.training_rows), all_rows(feed.validation_rows)
+    else:
+        training, validation = hold_out(data, _usable_rows(data, dataset))
+        validation = _usable_rows(data, other) if other else validation
+    plan = _Plan(data, feed, dataset, training, classification)
+    other = other or dataset
+    return Splits(
+        feed=feed,
+        preprocessing=plan.preprocessing,
+        training=Split(plan.rows(dataset, training, training=True), training, dataset),
+        validation=Split(plan.rows(other, validation, training=False), validation, other)
+        if len(validation)
+        else None,
+    )
+
+
+def _usable_rows(data: Data, dataset: StoredDataset) -> Array:
+    if dataset.description.kind == "table" and data.target is not None:
+        return rows_with_target(dataset, data.target)
+    return all_rows(dataset.description.rows)
+
+
+class _Plan:
+    """The preprocessing that the training rows decide, and readers that apply it to any rows."""
+
+    def __init__(
+        self, data: Data, feed: Feed, dataset: StoredDataset, rows: Array, classification: bool
+    ) -> None:
+        assert data.inputs is not None
+        self._data, self._feed, self._inputs = data, feed, data.inputs
+        self._arrays = dataset.description.by_name
+        self._encode_target = partial(
+            encode_target, classification=classification, is_input=data.target in data.inputs
+        )
+        arrays = [self._arrays[name] for name in data.inputs]
+        inputs: tuple[ArrayEncoding | FeatureVector, ...]
+        if dataset.description.kind == "table":
+            inputs = (fit_features(dataset, rows, data.inputs),)
+        elif isinstance(data.sampler, Frames):
+            inputs = (encode_input(frame_of(arrays[0])),)
+        else:
+            inputs = tuple(encode_input(array) for array in arrays)
+        self.preprocessing = Preprocessing(
+            inputs=inputs,
+            target=self._encode_target(self._arrays[data.target]) if data.target else None,
+            sampler=data.sampler,
+            sample_rate=dataset.description.sample_rate,
+        )
+
+    def rows(self, dataset: StoredDataset, indices: Array, *, training: bool) -> Rows:
+        data, first = self._data, self._inputs[0]
+        features, target = self.preprocessing.inputs[0], self.preprocessing.target
+        if isinstance(features, FeatureVector) and target is not None:
+            return TableRows(dataset, features, target)
+        rows: Rows
+        match data.sampler:
+            case Mixtures():
+                return _mixtures(dataset, indices, data.sampler, training)
+            case TextWindows(length=length):
+                size = dataset.description.rows
+                held = held_out(data, size)
+                span = range(size - held) if training or not held else range(size - held, size)
+                text = self._encoded(dataset, first, encode_input)
+                return WindowRows(text, span, length, jitter=training and data.shuffle)
+            case LowResolution(scale=scale):
+                shape = self._feed.target.shape
+                rows = ArrayRows(inputs=(), target=self._encoded(dataset, first, encode_input))
+                if training and data.augment:
+                    rows = AugmentedRows(rows, data.augment, {0: shape[-2:]})
+                return LowResolutionRows(rows, shape, scale)
+            case Frames():
+                rows = FrameRows(dataset, first, self._target(dataset), data.sampler)
+            case _:
+                inputs = tuple(self._encoded(dataset, name, encode_input) for name in self._inputs)
+                rows = ArrayRows(inputs=inputs, target=self._target(dataset))
+        return augmented(rows, data, self._feed) if training else rows
+
+    def _target(self, dataset: StoredDataset) -> EncodedArray:
+        assert self._data.target is not None
+        return self._encoded(dataset, self._data.target, self._encode_target)
+
+    def _encoded(
+        self, dataset: StoredDataset, name: str, encode: Callable[[ArrayDescription], ArrayEncoding]
+    ) -> EncodedArray:
+        own = encode(dataset.description.by_name[name])
+        return EncodedArray(dataset, encode(self._arrays[name]), own)
+
+
+def _mixtures(dataset: StoredDataset, pool: Array, sampler: Mixtures, training: bool) -> Rows:
+    rows = MixtureRows(dataset, pool, sampler)
+    if rows.speakers < sampler.speakers:
+        raise SpecError(
+            "data.validation.fraction",
+            f"leaves {rows.speakers} speakers for {'training' if training else 'validation'}, "
+            f"and a mixture needs {sampler.speakers}",
+        )
+    return rows

@@ -1,0 +1,342 @@
+"""From a spec's `data` and the descriptions of its datasets to the Feed, without reading a row."""
+
+from dataclasses import dataclass
+
+from jobs.spec.base import MAX_SIZE, suggest
+from jobs.spec.data import Data
+from jobs.spec.datasets import MAX_TABLE_CATEGORIES, ArrayDescription, DatasetDescription
+from jobs.spec.encoding import ArrayEncoding, encode_input, encode_target
+from jobs.spec.errors import SpecError
+from jobs.spec.feed import Feed, TensorSpec
+from jobs.spec.samplers import SUBSETS_PER_SCALE, Frames, LowResolution, Mixtures, TextWindows
+
+FEATURES = "features"
+_VALIDATION = "data.validation.dataset"
+_USUAL_TARGETS = ("y", "label", "labels", "target")
+_DEFAULT_MIXTURE_SECONDS = 4
+_DEFAULT_SAMPLERS = {
+    "clips": Frames(type="frames"),
+    "audio": Mixtures(type="mixtures"),
+    "text": TextWindows(type="text_windows"),
+}
+_SAMPLED_KINDS = {
+    "frames": ("clips", "arrays"),
+    "mixtures": ("audio",),
+    "low_resolution": ("images", "arrays"),
+    "text_windows": ("text",),
+}
+
+Tensors = tuple[tuple[TensorSpec, ...], TensorSpec]
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """The training dataset, and the validation dataset that must match it."""
+
+    training: DatasetDescription
+    validation: DatasetDescription | None
+
+    def arrays(self, name: str) -> list[ArrayDescription]:
+        arrays = [self.training.by_name[name]]
+        if self.validation is not None:
+            if name not in self.validation.by_name:
+                listed = ", ".join(list(self.validation.by_name)[:30])
+                raise SpecError(_VALIDATION, f"has no {name!r}; it has: {listed}")
+            arrays.append(self.validation.by_name[name])
+        return arrays
+
+
+def describe_feed(
+    data: Data,
+    dataset: DatasetDescription,
+    validation_dataset: DatasetDescription | None,
+    *,
+    classification: bool,
+) -> tuple[Data, Feed]:
+    """Fill in `data`'s defaults and say what its batches hold, or raise a SpecError."""
+    _check_same_kind(dataset, validation_dataset)
+    data = _choose_arrays(_choose_sampler(data, dataset), dataset)
+    inputs, target = _tensors(data, _Pair(dataset, validation_dataset), classification)
+    training_rows, validation_rows = _count_rows(data, dataset, validation_dataset)
+    labelled = dataset.by_name[data.target] if data.target else dataset.arrays[0]
+    feed = Feed(
+        inputs=inputs,
+        target=target,
+        class_names=labelled.classes if target.dtype == "int32" else None,
+        training_rows=training_rows,
+        validation_rows=validation_rows,
+    )
+    check_feed(data, feed)
+    return data, feed
+
+
+def check_feed(data: Data, feed: Feed) -> None:
+    """The checks that hold for a dataset and a source alike."""
+    if data.drop_last and feed.training_rows < data.global_batch_size:
+        raise SpecError(
+            "data.global_batch_size",
+            f"with drop_last, {feed.training_rows} training rows make no batch of "
+            f"{data.global_batch_size}; lower it or set drop_last: false",
+        )
+    if data.augment is None:
+        return
+    sizes = sorted(image_sizes(feed.inputs, feed.target).values())
+    if not sizes:
+        raise SpecError("data.augment", "works on images, and no input is one")
+    height, width = sizes[0]
+    if any(rows % height or rows * width != columns * height for rows, columns in sizes):
+        listed = ", ".join(f"{rows}×{columns}" for rows, columns in sizes)
+        raise SpecError("data.augment", f"image sizes must be multiples of the smallest: {listed}")
+    limit = min(sizes[-1] if isinstance(data.sampler, LowResolution) else sizes[0])
+    if data.augment.crop_padding >= limit:
+        raise SpecError(
+            "data.augment.crop_padding", f"would crop whole images away; keep it under {limit}"
+        )
+
+
+def image_sizes(inputs: tuple[TensorSpec, ...], target: TensorSpec) -> dict[int, tuple[int, ...]]:
+    """The height and width of what `augment` changes, by position among inputs and target."""
+    sizes = {
+        position: tensor.shape[-2:]
+        for position, tensor in enumerate(inputs)
+        if tensor.dtype == "float32" and len(tensor.shape) >= 2
+    }
+    if sizes and len(target.shape) >= 2:
+        sizes[len(inputs)] = target.shape[-2:]
+    return sizes
+
+
+def held_out(data: Data, rows: int) -> int:
+    """How many of `rows` `validation.fraction` takes."""
+    if data.validation is None or data.validation.fraction is None:
+        return 0
+    count = round(rows * data.validation.fraction)
+    if not 0 < count < rows:
+        raise SpecError(
+            "data.validation.fraction",
+            f"holds out {count} of {rows} rows; training and validation need at least one each",
+        )
+    return count
+
+
+def _check_same_kind(dataset: DatasetDescription, other: DatasetDescription | None) -> None:
+    if other is not None and other.kind != dataset.kind:
+        raise SpecError(_VALIDATION, f"is of kind {other.kind}, but data.dataset is {dataset.kind}")
+    if other is not None and other.sample_rate != dataset.sample_rate:
+        raise SpecError(
+            _VALIDATION, f"is at {other.sample_rate} Hz, data.dataset at {dataset.sample_rate} Hz"
+        )
+
+
+def _choose_sampler(data: Data, dataset: DatasetDescription) -> Data:
+    sampler = data.sampler or _DEFAULT_SAMPLERS.get(dataset.kind)
+    if sampler is not None and dataset.kind not in _SAMPLED_KINDS[sampler.type]:
+        raise SpecError(
+            "data.sampler.type",
+            f"{sampler.type} needs a dataset of kind {' or '.join(_SAMPLED_KINDS[sampler.type])}, "
+            f"and this one is {dataset.kind}",
+        )
+    if isinstance(sampler, Mixtures) and sampler.length is None:
+        longest = _DEFAULT_MIXTURE_SECONDS * (dataset.sample_rate or 0)
+        length = max(2, min(dataset.arrays[0].shape[0], longest))
+        sampler = sampler.model_copy(update={"length": length})
+    return data.model_copy(update={"sampler": sampler})
+
+
+def _choose_arrays(data: Data, dataset: DatasetDescription) -> Data:
+    arrays, target = dataset.by_name, data.target
+    makes_target = data.sampler is not None and not isinstance(data.sampler, Frames)
+    if makes_target and target is not None:
+        raise SpecError("data.target", "this sampler makes the target itself; remove `target`")
+    if not makes_target:
+        target = target or next((name for name in arrays if name.lower() in _USUAL_TARGETS), None)
+        if target is None:
+            raise SpecError("data.target", f"name what to predict; {suggest('', list(arrays))}")
+        _check_usable("data.target", target, arrays)
+
+    others = tuple(name for name in arrays if name != target)
+    inputs = data.inputs or (others[:1] if makes_target else others)
+    if not inputs:
+        raise SpecError("data.inputs", f"the dataset has nothing but the target {target!r}")
+    for index, name in enumerate(inputs):
+        _check_usable(f"data.inputs[{index}]" if data.inputs else "data.inputs", name, arrays)
+    if dataset.kind == "table" and target in inputs:
+        raise SpecError("data.inputs", f"includes the target {target!r}; leave it out")
+    if dataset.kind == "table" and len(set(inputs)) < len(inputs):
+        raise SpecError("data.inputs", "names a column twice")
+    if data.sampler is not None and len(inputs) != 1:
+        raise SpecError("data.inputs", f"a sampler reads one array; name one of {list(inputs)}")
+    if dataset.kind in _DEFAULT_SAMPLERS and inputs != (dataset.arrays[0].name,):
+        raise SpecError("data.inputs", f"the sampler reads {dataset.arrays[0].name!r}; name that")
+    if dataset.kind == "clips" and target in inputs:
+        raise SpecError("data.target", f"the target of a clip is its {dataset.arrays[1].name!r}")
+    return data.model_copy(update={"inputs": inputs, "target": target})
+
+
+def _check_usable(field: str, name: str, arrays: dict[str, ArrayDescription]) -> None:
+    if name not in arrays:
+        raise SpecError(field, f"the dataset has no {name!r}; {suggest(name, list(arrays))}")
+    if arrays[name].dtype == "text":
+        raise SpecError(
+            field,
+            f"column {name!r} has over {MAX_TABLE_CATEGORIES} different texts, too many for a "
+            "category; list the columns to use in `data.inputs`",
+        )
+
+
+def _tensors(data: Data, pair: _Pair, classification: bool) -> Tensors:
+    assert data.inputs is not None
+    first = data.inputs[0]
+    match data.sampler:
+        case Mixtures():
+            return _mixtures(data.sampler, pair)
+        case TextWindows(length=length):
+            tokens = _input(pair.arrays(first)).model_copy(update={"shape": (length,)})
+            return (_named(tokens, "tokens"),), _named(tokens, "next_tokens")
+        case LowResolution():
+            return _low_resolution(data.sampler, _input(pair.arrays(first)))
+        case Frames():
+            inputs = _frames(data.sampler, pair.arrays(first))
+        case _ if pair.training.kind == "table":
+            inputs = (_features(data.inputs, pair),)
+        case _:
+            inputs = tuple(_input(pair.arrays(name)) for name in data.inputs)
+
+    assert data.target is not None
+    arrays = pair.arrays(data.target)
+    if arrays[0].classes is not None and not classification:
+        raise SpecError(
+            "data.target", f"{data.target!r} holds classes, not numbers; use loss cross_entropy"
+        )
+    is_input = data.target in data.inputs
+    encodings = [encode_target(a, classification=classification, is_input=is_input) for a in arrays]
+    return inputs, _tensor("data.target", encodings, arrays)
+
+
+def _named(tensor: TensorSpec, name: str) -> TensorSpec:
+    return tensor.model_copy(update={"name": name})
+
+
+def _input(arrays: list[ArrayDescription]) -> TensorSpec:
+    return _tensor("data.inputs", [encode_input(array) for array in arrays], arrays)
+
+
+def _tensor(
+    field: str, encodings: list[ArrayEncoding], arrays: list[ArrayDescription]
+) -> TensorSpec:
+    ours, theirs = encodings[0], encodings[-1]
+    forms = {(e.shape, e.dtype, e.divide_by, e.classes is None) for e in encodings}
+    if len(forms) > 1 or arrays[-1].dtype == "text":
+        raise SpecError(
+            _VALIDATION,
+            f"its {ours.name!r} is {arrays[-1].dtype} {list(arrays[-1].shape)}, "
+            f"but in data.dataset {arrays[0].dtype} {list(arrays[0].shape)}",
+        )
+    if unknown := sorted(set(theirs.classes or ()) - set(ours.classes or ())):
+        raise SpecError(
+            _VALIDATION, f"its {ours.name!r} has values that data.dataset lacks: {unknown[:10]}"
+        )
+    tensor = ours.tensor(*arrays)
+    if tensor.dtype == "int32" and max(-(tensor.minimum or 0), tensor.maximum or 0) > MAX_SIZE:
+        raise SpecError(field, f"{ours.name!r} has integers beyond 32 bits; store it as floats")
+    return tensor
+
+
+def _features(columns: tuple[str, ...], pair: _Pair) -> TensorSpec:
+    width = 0
+    for name in columns:
+        ours, *others = pair.arrays(name)
+        for theirs in others:
+            alike = (ours.classes is None) == (theirs.classes is None) and theirs.dtype != "text"
+            if not alike:
+                raise SpecError(
+                    _VALIDATION,
+                    f"its column {name!r} is {theirs.dtype}, but in data.dataset {ours.dtype}; "
+                    "upload both with the same `categorical` option",
+                )
+        width += 1 if ours.classes is None else len(ours.classes)
+    return TensorSpec(name=FEATURES, shape=(width,), dtype="float32")
+
+
+def frame_of(clips: ArrayDescription) -> ArrayDescription:
+    """Describe one frame of an array of clips."""
+    return clips.model_copy(update={"shape": clips.shape[1:]})
+
+
+def _frames(sampler: Frames, clips: list[ArrayDescription]) -> tuple[TensorSpec, ...]:
+    frame, count = _input([frame_of(array) for array in clips]), sampler.frames
+    if len(frame.shape) != 3 or frame.dtype != "float32":
+        raise SpecError(
+            "data.sampler",
+            "needs clips of uint8 [T, H, W], or of uint8 or floats [T, C, H, W]; "
+            f"{clips[0].name!r} is {clips[0].dtype} {list(clips[0].shape)}",
+        )
+    return (
+        frame.model_copy(update={"name": "frames", "shape": (count, *frame.shape)}),
+        TensorSpec(
+            name="combinations",
+            shape=(count - 1, SUBSETS_PER_SCALE, count),
+            dtype="int32",
+            minimum=-1,
+            maximum=count - 1,
+        ),
+    )
+
+
+def _mixtures(sampler: Mixtures, pair: _Pair) -> Tensors:
+    speakers = min(len(array.classes or ()) for array in pair.arrays("speaker"))
+    if speakers < sampler.speakers:
+        raise SpecError(
+            "data.sampler.speakers", f"mixes {sampler.speakers} speakers; the data has {speakers}"
+        )
+    assert sampler.length is not None
+    inputs = (
+        TensorSpec(name="mixture", shape=(sampler.length,), dtype="float32"),
+        TensorSpec(name="lengths", shape=(), dtype="int32", minimum=1, maximum=sampler.length),
+    )
+    return inputs, TensorSpec(
+        name="sources", shape=(sampler.speakers, sampler.length), dtype="float32"
+    )
+
+
+def _low_resolution(sampler: LowResolution, image: TensorSpec) -> Tensors:
+    if len(image.shape) != 3 or image.dtype != "float32":
+        raise SpecError(
+            "data.inputs",
+            "low_resolution needs images of uint8 [H, W], or of uint8 or floats [C, H, W]; "
+            f"{image.name!r} is {image.dtype} {list(image.shape)}",
+        )
+    (channels, height, width), scale = image.shape, sampler.scale
+    if scale > min(height, width):
+        raise SpecError("data.sampler.scale", f"leaves nothing of {height}×{width} images")
+    height, width = height // scale, width // scale
+    small = TensorSpec(name="low_resolution", shape=(channels, height, width), dtype="float32")
+    return (small,), image.model_copy(update={"shape": (channels, height * scale, width * scale)})
+
+
+def _count_rows(
+    data: Data, dataset: DatasetDescription, other: DatasetDescription | None
+) -> tuple[int, int]:
+    rows = _rows_with_target(data, dataset, "data.target")
+    training, validation = rows - held_out(data, rows), held_out(data, rows)
+    if other is not None:
+        validation = _rows_with_target(data, other, _VALIDATION)
+    if not isinstance(data.sampler, TextWindows):
+        return training, validation
+    length, shortest = data.sampler.length, min(training, validation or training)
+    if shortest <= length:
+        raise SpecError(
+            "data.sampler.length",
+            f"a window takes {length + 1} characters, and the "
+            f"{'training' if shortest == training else 'validation'} text has {shortest}",
+        )
+    return (training - 1) // length, max(validation - 1, 0) // length
+
+
+def _rows_with_target(data: Data, dataset: DatasetDescription, field: str) -> int:
+    if dataset.kind != "table" or data.target is None:
+        return dataset.rows
+    rows = dataset.rows - dataset.by_name[data.target].missing
+    if rows == 0:
+        raise SpecError(field, f"column {data.target!r} is empty in every row")
+    return rows
