@@ -35,6 +35,8 @@ class JobTask(Message):
 
 class Train(JobTask):
     kind: Literal["train"] = "train"
+    job_id: str
+    """A checkpoint of another job is one that this job was forked from."""
     device: Device
     """The trainer binds itself to it, and tunes itself for it."""
     rank: int = 0

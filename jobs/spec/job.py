@@ -236,7 +236,12 @@ class JobSpec(SpecModel):
     @property
     def python_targets(self) -> dict[str, PythonTarget]:
         """The user's own classes, by the path of their field."""
-        parts = {"network": self.network, "loss": self.loss, "data.source": self.data.source}
+        parts = {
+            "network": self.network,
+            "loss": self.loss,
+            "data.source": self.data.source,
+            "data.validation.source": self.data.validation and self.data.validation.source,
+        }
         return {path: part for path, part in parts.items() if isinstance(part, PythonTarget)}
 
 

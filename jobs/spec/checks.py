@@ -1,0 +1,176 @@
+"""Rules that tie several parts of a spec together. Each raises SpecError."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from jobs.spec.base import MAX_SIZE, suggest
+from jobs.spec.clipping import clips_before_reduce
+from jobs.spec.errors import SpecError
+from jobs.spec.feed import Feed, Shape
+from jobs.spec.job import JobSpec
+from jobs.spec.layers import MAX_LAYERS
+from jobs.spec.layers.regularizing import BatchNorm
+from jobs.spec.losses import ElementwiseLoss, NetworkLoss
+from jobs.spec.networks import PythonNetwork
+from jobs.spec.patterns import matches, select
+from jobs.spec.shapes import Architecture
+from jobs.spec.tensors import TensorPlan
+from jobs.spec.timeline import Timeline, passes
+
+MAX_PARAMETERS = 20_000_000_000
+
+
+def validation_measure(spec: JobSpec) -> str | None:
+    """What validation reports besides `val_loss`."""
+    sampler = spec.data.sampler
+    if isinstance(spec.loss, ElementwiseLoss) and sampler and sampler.type == "low_resolution":
+        return "val_psnr"
+    return spec.loss.measure
+
+
+def check_sections_agree(spec: JobSpec) -> None:
+    """What can be told without the data or the network's tensors."""
+    parallel = spec.parallel
+    if parallel.mode == "stand_alone" and parallel.devices > 1:
+        raise SpecError("parallel.mode", "stand_alone is for one device; use data_parallel")
+    if parallel.mode == "hybrid_parallel" and clips_before_reduce(spec.clip):
+        raise SpecError("clip.when", "sharded layers have no per-device gradient; use after_reduce")
+    if isinstance(spec.loss, NetworkLoss) and not isinstance(spec.network, PythonNetwork):
+        raise SpecError("loss.type", f"a {spec.network.type} network does not return its own loss")
+    if spec.code and not spec.python_targets:
+        raise SpecError(
+            "code", "nothing uses it: no network, loss or data.source has `type: python`"
+        )
+
+    best_by, reported = spec.checkpoint.best_by, ["val_loss", validation_measure(spec)]
+    if spec.data.validation is None and spec.stop.early:
+        raise SpecError("stop.early", "needs data.validation")
+    if spec.data.validation is None and best_by != "val_loss":
+        raise SpecError("checkpoint.best_by", "needs data.validation")
+    if best_by not in reported:
+        choices = suggest("", [name for name in reported if name])
+        raise SpecError("checkpoint.best_by", f"this job does not report {best_by}; {choices}")
+
+
+def check_timeline(timeline: Timeline, spec: JobSpec, feed: Feed) -> None:
+    if timeline.steps_per_epoch == 0:
+        raise SpecError(
+            "data.global_batch_size",
+            f"with drop_last, {feed.training_rows} rows make no whole batch",
+        )
+    if timeline.total_steps > MAX_SIZE:
+        raise SpecError("stop.epochs", f"that makes more than the limit of {MAX_SIZE:,} steps")
+    for position, (first, _) in enumerate(spec.data.skip_steps):
+        if first > timeline.total_steps:
+            raise SpecError(
+                f"data.skip_steps[{position}]", f"the last step is {timeline.total_steps}"
+            )
+    if timeline.step_after(0) > timeline.total_steps:
+        raise SpecError("data.skip_steps", "leaves no step to run")
+
+
+def check_architecture(architecture: Architecture, spec: JobSpec, timeline: Timeline) -> None:
+    plans = list(architecture.walk())
+    if len(plans) > MAX_LAYERS:
+        raise SpecError("network", f"has {len(plans):,} layers; the limit is {MAX_LAYERS:,}")
+    named = Counter(plan.name for plan in plans)
+    smallest_pass = min(
+        len(rows)
+        for batch_rows in timeline.batch_sizes()
+        for device in passes(batch_rows, spec.parallel.devices, spec.accumulate)
+        for rows in device
+        if rows
+    )
+    for plan in plans:
+        if named[plan.name] > 1:
+            raise SpecError(f"{plan.field}.name", f"{plan.name!r} names two layers")
+        if any(t.sharded for t in plan.tensors) and spec.parallel.mode != "hybrid_parallel":
+            raise SpecError(f"{plan.field}.shard", "needs `parallel.mode: hybrid_parallel`")
+        if (
+            isinstance(plan.layer, BatchNorm)
+            and smallest_pass * math.prod(plan.input_shape[1:]) == 1
+        ):
+            sizes = " and ".join(map(str, sorted(timeline.batch_sizes(), reverse=True)))
+            raise SpecError(
+                "data.global_batch_size",
+                f"batches of {sizes} rows leave a pass with one row, from which the batch_norm "
+                f"{plan.name!r} gets no variance; change the batch size, `accumulate` or "
+                "`parallel.devices`, or set `data.drop_last`",
+            )
+
+
+def check_tensors(spec: JobSpec, tensors: Sequence[TensorPlan]) -> None:
+    parameters = [tensor.name for tensor in tensors if not tensor.statistic]
+    if not parameters:
+        raise SpecError("network", "has no parameters to train")
+    if (count := sum(tensor.size for tensor in tensors)) > MAX_PARAMETERS:
+        raise SpecError("network", f"has {count:,} parameters; the limit is {MAX_PARAMETERS:,}")
+    if spec.parallel.mode == "hybrid_parallel" and not any(tensor.sharded for tensor in tensors):
+        raise SpecError(
+            "parallel.mode",
+            "hybrid_parallel needs a layer with `shard: true`, or a `layerwise_parallel` parameter",
+        )
+    frozen = set(select(parameters, spec.freeze, "freeze", "parameter"))
+    unclaimed = [name for name in parameters if name not in frozen]
+    if not unclaimed:
+        raise SpecError("freeze", "freezes every parameter, which leaves nothing to train")
+    for position, group in enumerate(spec.optimizer.groups):
+        field = f"optimizer.groups[{position}].match"
+        select(parameters, group.match, field, "parameter")
+        if not any(matches(name, group.match) for name in unclaimed):
+            raise SpecError(field, "all that it matches is frozen or belongs to an earlier group")
+        unclaimed = [name for name in unclaimed if not matches(name, group.match)]
+
+
+def tensors_to_initialize(
+    spec: JobSpec, tensors: Sequence[TensorPlan], stored: Mapping[str, Shape]
+) -> list[str]:
+    """The names that `init` loads from the `stored` ones."""
+    if spec.init is None:
+        return []
+    names = [tensor.name for tensor in tensors]
+    if spec.init.only is not None:
+        names = select(names, spec.init.only, "init.only", "tensor")
+    else:
+        left_out = set(select(names, spec.init.except_ or (), "init.except", "tensor"))
+        names = [name for name in names if name not in left_out]
+        if not names:
+            raise SpecError("init.except", "leaves nothing to load")
+    field = "init.weights" if spec.init.weights else "init.job"
+    check_stored(tensors, names, stored, field, hint="; `init.except` can leave it out")
+    return names
+
+
+def check_exchange(
+    spec: JobSpec, tensors: Sequence[TensorPlan], stored: Mapping[str, Shape] | None
+) -> None:
+    if spec.exchange is None:
+        return
+    for field, patterns in (
+        ("exchange.pull", spec.exchange.pull),
+        ("exchange.push", spec.exchange.push),
+    ):
+        names = select([tensor.name for tensor in tensors], patterns, field, "tensor")
+        if stored is not None:
+            check_stored(tensors, names, stored, field)
+
+
+def check_stored(
+    tensors: Sequence[TensorPlan],
+    names: Sequence[str],
+    stored: Mapping[str, Shape],
+    field: str,
+    hint: str = "",
+) -> None:
+    """Each of `names` must be stored, with the network's shape."""
+    shapes = {tensor.name: tensor.shape for tensor in tensors}
+    for name in names:
+        if name not in stored:
+            held = ", ".join(list(stored)[:20]) + (", …" if len(stored) > 20 else "")
+            raise SpecError(field, f"{name!r} is not among the stored tensors ({held}){hint}")
+        if tuple(stored[name]) != shapes[name]:
+            raise SpecError(
+                field,
+                f"{name!r} is stored as {list(stored[name])} but is {list(shapes[name])} here{hint}",
+            )

@@ -1,0 +1,116 @@
+"""Fits a spec to its data and weights: fills in every default, or says what does not fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jobs.spec import checks
+from jobs.spec.datasets import DatasetDescription
+from jobs.spec.feed import Feed, Shape
+from jobs.spec.feeding import describe_feed
+from jobs.spec.job import JobSpec
+from jobs.spec.networks import PythonNetwork
+from jobs.spec.shapes import Architecture, LayerPlan
+from jobs.spec.tensors import TensorPlan
+from jobs.spec.timeline import Timeline
+
+DEFAULT_CHECKPOINT_SECONDS = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """What the spec refers to by name."""
+
+    dataset: DatasetDescription | None = None
+    validation_dataset: DatasetDescription | None = None
+    init_tensors: Mapping[str, Shape] | None = None
+    exchange_tensors: Mapping[str, Shape] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What is None depends on a `python` target, and is left to the trainer."""
+
+    spec: JobSpec
+    feed: Feed | None = None
+    timeline: Timeline | None = None
+    architecture: Architecture | None = None
+
+    @property
+    def layers(self) -> tuple[LayerPlan, ...] | None:
+        return self.architecture and tuple(self.architecture.walk())
+
+    @property
+    def tensors(self) -> tuple[TensorPlan, ...] | None:
+        return self.architecture and self.architecture.tensors
+
+    @property
+    def parameter_count(self) -> int | None:
+        if self.tensors is None:
+            return None
+        return sum(tensor.size for tensor in self.tensors if not tensor.statistic)
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        return self.timeline.steps_per_epoch if self.timeline else None
+
+    @property
+    def total_steps(self) -> int | None:
+        if self.timeline:
+            return self.timeline.total_steps
+        return self.spec.stop.steps if self.spec.stop.epochs is None else None
+
+
+def plan_job(spec: JobSpec, resources: Resources) -> Plan:
+    """Check all that can be checked at submit time."""
+    spec = _with_defaults(spec)
+    checks.check_sections_agree(spec)
+    if spec.data.source is not None:
+        return Plan(spec=spec)
+    assert resources.dataset is not None
+    data, feed = describe_feed(
+        spec.data,
+        resources.dataset,
+        resources.validation_dataset,
+        classification=spec.loss.takes_labels,
+    )
+    plan = plan_for_feed(spec.model_copy(update={"data": data}), feed)
+    if plan.tensors is not None:
+        if resources.init_tensors is not None:
+            checks.tensors_to_initialize(spec, plan.tensors, resources.init_tensors)
+        checks.check_exchange(spec, plan.tensors, resources.exchange_tensors)
+    return plan
+
+
+def plan_for_feed(spec: JobSpec, feed: Feed) -> Plan:
+    """The part that a trainer repeats, once it has opened the data."""
+    timeline = Timeline.of(spec, feed)
+    checks.check_timeline(timeline, spec, feed)
+    spec.loss.check_target(feed)
+    if isinstance(spec.network, PythonNetwork):
+        return Plan(spec=spec, feed=feed, timeline=timeline)
+    network = spec.network.resolved(feed)
+    architecture = network.architecture(feed)
+    spec.loss.check_output(architecture.output_shape, feed, architecture.output_field)
+    checks.check_architecture(architecture, spec, timeline)
+    checks.check_tensors(spec, architecture.tensors)
+    spec = spec.model_copy(update={"network": network})
+    return Plan(spec=spec, feed=feed, timeline=timeline, architecture=architecture)
+
+
+def with_devices(spec: JobSpec, devices: int) -> JobSpec:
+    """The same job on another number of devices. Plan it again before use."""
+    mode = spec.parallel.mode
+    if mode == "stand_alone" and devices > 1:
+        mode = "data_parallel"
+    parallel = spec.parallel.model_copy(update={"devices": devices, "mode": mode})
+    return spec.model_copy(update={"parallel": parallel})
+
+
+def _with_defaults(spec: JobSpec) -> JobSpec:
+    parallel, checkpoint = spec.parallel, spec.checkpoint
+    if parallel.mode is None:
+        mode = "data_parallel" if parallel.devices > 1 else "stand_alone"
+        parallel = parallel.model_copy(update={"mode": mode})
+    if checkpoint.every_seconds is None and checkpoint.every_steps is None:
+        checkpoint = checkpoint.model_copy(update={"every_seconds": DEFAULT_CHECKPOINT_SECONDS})
+    return spec.model_copy(update={"parallel": parallel, "checkpoint": checkpoint})
