@@ -1,0 +1,99 @@
+"""Finding, adding and deleting versions of datasets."""
+
+from pathlib import Path
+
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session
+
+from app.auth import Caller
+from app.datasets.tables import DatasetVersion
+from app.jobs.pins import lock_pins, pins_on
+from app.problems import Problem
+from app.service import Service
+from app.store import keep, release
+from app.tables import utc_now
+from jobs.data.built_in import BUILT_IN, write_built_in
+from jobs.data.stored import StoredDataset
+
+
+def versions_of(name: str) -> Select[DatasetVersion]:
+    """Those that are not deleted, newest first."""
+    return (
+        select(DatasetVersion)
+        .where(DatasetVersion.name == name, DatasetVersion.deleted_at.is_(None))
+        .order_by(DatasetVersion.version.desc())
+    )
+
+
+def find(session: Session, name: str, version: int | None = None) -> DatasetVersion | None:
+    """One version, by default the newest. To rely on it, call `lock_pins` first."""
+    query = versions_of(name)
+    if version is not None:
+        query = query.where(DatasetVersion.version == version)
+    return session.scalar(query.limit(1))
+
+
+def names(session: Session, *, after: str = "", limit: int = 1000) -> list[str]:
+    query = select(DatasetVersion.name).distinct().order_by(DatasetVersion.name).limit(limit)
+    return list(
+        session.scalars(
+            query.where(DatasetVersion.deleted_at.is_(None), DatasetVersion.name > after)
+        )
+    )
+
+
+def add(service: Service, name: str, stored: Path, owner: str | None) -> DatasetVersion:
+    """Make a stored file the next version. A built-in, with no owner, is only ever version 1."""
+    description = StoredDataset(stored).description
+    with service.store.adding(stored) as file, service.database.write() as session:
+        lock_pins(session, "dataset", name)
+        if owner is None and (added_meanwhile := find(session, name, 1)):
+            return added_meanwhile
+        last = select(func.max(DatasetVersion.version)).where(DatasetVersion.name == name)
+        dataset = DatasetVersion(
+            name=name,
+            version=(session.scalar(last) or 0) + 1,
+            owner=owner,
+            sha256=file.sha256,
+            size=file.size,
+            description=description,
+        )
+        session.add(dataset)
+        keep(session, dataset.reference, file)
+    return dataset
+
+
+def add_built_ins(service: Service) -> None:
+    with service.database.read() as session:
+        absent = [name for name in BUILT_IN if session.get(DatasetVersion, (name, 1)) is None]
+    for name in absent:
+        with service.store.scratch_folder() as folder:
+            write_built_in(name, folder / name)
+            add(service, name, folder / name, owner=None)
+
+
+def delete(session: Session, caller: Caller, name: str, version: int | None) -> None:
+    """Delete one version, or all that were uploaded; all of them or none."""
+    pins = pins_on(session, "dataset", name)
+    chosen = [row for row in session.scalars(versions_of(name)) if version in (None, row.version)]
+    if not chosen:
+        raise not_found(name, version)
+    if all(row.owner is None for row in chosen):
+        raise Problem(409, f"Version 1 of {name} is built in, and cannot be deleted.")
+    for row in chosen:
+        if row.owner is None:
+            continue
+        caller.require_owner(row.owner)
+        if jobs := sorted(pin.job_id for pin in pins if pin.version == row.version):
+            raise Problem(
+                409,
+                f"Version {row.version} of {name} is used by jobs that have not ended: "
+                f"{', '.join(jobs[:10])}. Wait for them, or cancel them.",
+            )
+        row.deleted_at = utc_now()
+        release(session, row.reference)
+
+
+def not_found(name: str, version: int | None) -> Problem:
+    which = "" if version is None else f"version {version} of "
+    return Problem(404, f"There is no {which}dataset {name}.")

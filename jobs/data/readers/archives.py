@@ -1,0 +1,221 @@
+"""Compressed files and archives. Nothing is extracted by its own name, so nothing can escape."""
+
+import bz2
+import gzip
+import lzma
+import re
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from os.path import commonprefix
+from pathlib import Path, PurePosixPath
+from tempfile import NamedTemporaryFile
+from typing import IO, Any, cast
+from unicodedata import normalize
+
+from jobs.data.errors import DatasetError, DatasetTooLargeError
+from jobs.data.options import Format, ReaderOptions
+from jobs.data.writing import BLOCK_BYTES
+
+DAMAGED = (
+    EOFError,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+AUDIO_SUFFIXES = {".wav", ".flac", ".ogg"}
+SPLIT_NAMES = ("train", "training", "test", "testing", "val", "valid", "validation", "dev")
+MAX_MEMBERS = 5_000_000
+MAX_ITEM_BYTES = 2**30
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+
+
+def expanding(file: IO[bytes]) -> IO[bytes]:
+    """The file's bytes, through gzip, bzip2 or xz if it starts like one of them."""
+    start = file.read(8)
+    file.seek(0)
+    opener = next((o for magic, o in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+    return cast(IO[bytes], opener(file)) if opener else file
+
+
+def decompressed(path: Path, scratch: Path, max_bytes: int) -> Path:
+    with path.open("rb") as file:
+        if (source := expanding(file)) is file:
+            return path
+        with NamedTemporaryFile(dir=scratch, delete=False) as target:
+            while block := source.read(BLOCK_BYTES):
+                if target.tell() + len(block) > max_bytes:
+                    raise DatasetTooLargeError(max_bytes)
+                target.write(block)
+    return Path(target.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    path: PurePosixPath
+    size: int
+    open: Callable[[], IO[bytes]]
+
+    def read(self) -> bytes:
+        if self.size > MAX_ITEM_BYTES:
+            raise DatasetError(f"{self.path} has over {MAX_ITEM_BYTES:,} bytes; split it")
+        with self.open() as file:
+            return file.read(self.size)
+
+
+def is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(512)
+    return start.startswith(b"PK") or start[257:262] == b"ustar"
+
+
+@contextmanager
+def open_archive(path: Path, max_bytes: int) -> Iterator[list[Member]]:
+    """The files of a zip or tar in natural order, less those that systems add by themselves."""
+    if not is_archive(path):
+        raise DatasetError("the file is not a zip or tar archive", option="format")
+    if zipfile.is_zipfile(path) and not tarfile.is_tarfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            yield _listed(_zip_members(zipped), max_bytes)
+    else:
+        with tarfile.open(path, "r:", errors="replace") as tarred:
+            yield _listed(_tar_members(tarred), max_bytes)
+
+
+def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
+    def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
+        try:
+            return archive.open(info)
+        except RuntimeError as error:
+            raise DatasetError(
+                f"cannot open {info.filename}: zip it again, with deflate and no password"
+            ) from error
+
+    for info in archive.infolist():
+        if stat.S_ISLNK(info.external_attr >> 16):
+            raise _link(info.filename)
+        if not info.filename.endswith(("/", "\\")):
+            yield Member(_member_path(info.filename), info.file_size, partial(open_member, info))
+
+
+def _tar_members(archive: tarfile.TarFile) -> Iterator[Member]:
+    for info in archive:
+        if info.isfile():
+            opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
+            yield Member(_member_path(info.name), info.size, opener)
+        elif not info.isdir():
+            raise _link(info.name)
+
+
+def _link(name: str) -> DatasetError:
+    return DatasetError(
+        f"{name!r} is a link, not a file; pack the files themselves "
+        "(tar --dereference --hard-dereference)"
+    )
+
+
+def _member_path(name: str) -> PurePosixPath:
+    # Windows tools write backslashes, and macOS writes accents as separate characters.
+    path = PurePosixPath(normalize("NFC", name).replace("\\", "/").lstrip("/"))
+    if ".." in path.parts:
+        raise DatasetError(f"{name!r} points outside the archive; pack it from inside the folder")
+    return path
+
+
+def _listed(members: Iterator[Member], max_bytes: int) -> list[Member]:
+    found, total = {}, 0
+    for count, member in enumerate(members, 1):
+        if (total := total + member.size) > max_bytes:
+            raise DatasetTooLargeError(max_bytes)
+        if count > MAX_MEMBERS:
+            raise DatasetError(f"the archive has over {MAX_MEMBERS:,} files; use data.source")
+        if not any(part.startswith(".") or part == "__MACOSX" for part in member.path.parts):
+            found[member.path] = member
+    return sorted(found.values(), key=lambda member: _natural_order(member.path))
+
+
+def _natural_order(path: PurePosixPath) -> list[tuple[str, str]]:
+    """Frame 2 comes before frame 10."""
+    return [(re.sub(r"\d+", lambda m: m[0].zfill(20), part.lower()), part) for part in path.parts]
+
+
+def included(members: list[Member], patterns: Sequence[str]) -> list[Member]:
+    """A pattern may leave out the folders in front."""
+    for pattern in patterns:
+        if not any(_matches(member, pattern) for member in members):
+            examples = ", ".join(str(member.path) for member in members[:8])
+            raise DatasetError(f"{pattern!r} matches none of: {examples}", option="include")
+    return [m for m in members if not patterns or any(_matches(m, p) for p in patterns)]
+
+
+def _matches(member: Member, pattern: str) -> bool:
+    return fnmatchcase(f"/{member.path}", f"*/{pattern}")
+
+
+def with_suffix(members: list[Member], suffixes: set[str], notes: list[str]) -> list[Member]:
+    others = [member for member in members if member.path.suffix.lower() not in suffixes]
+    if len(others) == len(members):
+        raise DatasetError(f"the archive has no {', '.join(sorted(suffixes))} files")
+    if others:
+        notes.append(f"left out files of other types: {len(others)}, such as {others[0].path}")
+    return [member for member in members if member.path.suffix.lower() in suffixes]
+
+
+def folders(members: list[Member], levels: int) -> list[tuple[str, ...]]:
+    """Each file's folders below those that only wrap the rest. The first is its class."""
+    parents = [member.path.parts[:-1] for member in members]
+    wrappers = min(len(commonprefix(parents)), max(max(map(len, parents)) - levels, 0))
+    inner = [parent[wrappers:] for parent in parents]
+    for member, below in zip(members, inner, strict=True):
+        if len(below) > 1 and below[0].lower() in SPLIT_NAMES and len(set(inner)) > 1:
+            raise DatasetError(
+                f"{member.path} lies in {below[0]!r}, which looks like a split, not a class; "
+                f"upload one split at a time, with include={below[0]}/*",
+                option="include",
+            )
+    return inner
+
+
+def require_folders(members: list[Member], layout: str) -> list[tuple[str, ...]]:
+    """`folders`, where each file must lie as deep as in `layout`, such as `speaker/take.wav`."""
+    levels = layout.count("/")
+    inner = folders(members, levels)
+    for member, below in zip(members, inner, strict=True):
+        if len(below) < levels:
+            raise DatasetError(
+                f"{member.path} does not lie as {layout}; move it, or leave it out with `include`"
+            )
+    return inner
+
+
+def archive_format(path: Path, options: ReaderOptions, max_bytes: int) -> Format:
+    with open_archive(path, max_bytes) as members:
+        members = included(members, options.include)
+    suffixes = {member.path.suffix.lower() for member in members}
+    if suffixes & AUDIO_SUFFIXES and suffixes & IMAGE_SUFFIXES:
+        raise DatasetError("has both images and audio; say format=images or audio", option="format")
+    if suffixes & AUDIO_SUFFIXES:
+        return "audio"
+    if suffixes & IMAGE_SUFFIXES:
+        depths = map(len, folders(with_suffix(members, IMAGE_SUFFIXES, []), levels=1))
+        return "clips" if min(depths) > 1 else "images"
+    if any("idx" in member.path.name.lower() for member in members):
+        return "idx"
+    raise DatasetError(
+        f"the archive has no images, audio or IDX files, only {sorted(suffixes)[:10]}; upload a "
+        "table or a text as the file itself",
+        option="format",
+    )

@@ -1,0 +1,75 @@
+"""What the text of a table's cells means: nothing, a number in either notation, or a word."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from jobs.data.options import DECIMAL_MARKS, ReaderOptions
+from jobs.data.stored import Array
+
+USUALLY_MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")
+_CURRENCY = r"^(-?)[$€£¥]\s?|\s?[$€£¥]$"
+# Spaces and apostrophes only ever group digits.
+_SPACED = r"^[+-]?\d{1,3}([\s'\u{2019}]\d{3})+([.,]\d+)?$"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a table."""
+
+    cells: pl.Series
+    """Their texts, row after row."""
+    lines: list[int]
+    """Where each row stands in the file."""
+
+    def cell(self, row: int, column: int) -> str:
+        return str(self.cells[int(row) * (len(self.cells) // len(self.lines)) + int(column)])
+
+
+class Cells:
+    """A block's readings, each as [rows, columns]."""
+
+    def __init__(self, block: Block, options: ReaderOptions) -> None:
+        self._shape = (len(block.lines), len(block.cells) // len(block.lines))
+        self._texts = block.cells.fill_null("").str.strip_chars()
+        markers = [marker.strip().lower() for marker in options.missing] or USUALLY_MISSING
+        self.missing: Array = self._grid(self._texts.str.to_lowercase().is_in(["", *markers]))
+
+    def texts(self, column: int) -> pl.Series:
+        """A column's cells, null where missing."""
+        texts = self._texts.gather_every(self._shape[1], column).str.normalize("NFC")
+        return texts.scatter(np.flatnonzero(self.missing[:, column]), None)
+
+    @cached_property
+    def numbers(self) -> dict[str, Array]:
+        """By decimal mark; NaN where a cell is not a number in that notation."""
+        whole = self._texts.cast(pl.Int64, strict=False).cast(pl.Float64)
+        others = whole.is_null().arg_true()
+        texts = _bare(self._texts.gather(others))
+        readings = {}
+        for name, mark in DECIMAL_MARKS.items():
+            values = whole.to_numpy(writable=True).copy()
+            values[others.to_numpy()] = _parse(texts, mark)
+            readings[name] = np.where(self.missing, np.nan, values.reshape(self._shape))
+        return readings
+
+    def _grid(self, values: pl.Series) -> Array:
+        return values.to_numpy().reshape(self._shape)
+
+
+def _bare(texts: pl.Series) -> pl.Series:
+    """Less what a spreadsheet's number formats add."""
+    texts = texts.str.replace("−", "-", literal=True).str.replace(r"^\((.*\d.*)\)$", "-${1}")
+    texts = texts.str.replace(_CURRENCY, "${1}").str.replace(r"\s?%$", "e-2")
+    spaced = texts.str.contains(_SPACED)
+    return texts.str.replace_all(r"[\s'\u{2019}]", "").zip_with(spaced, texts)
+
+
+def _parse(texts: pl.Series, mark: str) -> Array:
+    group = "," if mark == "." else "."
+    grouped = rf"^[+-]?[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}([{mark}]\d*)?$"
+    valid = ~texts.str.contains(group, literal=True) | texts.str.contains(grouped)
+    plain = texts.str.replace_all(group, "", literal=True).str.replace(",", ".", literal=True)
+    return np.where(valid.to_numpy(), plain.cast(pl.Float64, strict=False).to_numpy(), np.nan)

@@ -1,0 +1,195 @@
+"""CSV and TSV: finds the delimiter, the header and the rows in a file as people save it."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+from unicodedata import normalize
+
+import polars as pl
+
+from jobs.data.errors import DatasetError
+from jobs.data.options import DELIMITERS, ReaderOptions
+from jobs.data.readers.cells import Block
+from jobs.data.readers.columns import BLOCK_CELLS, Table, store_table
+from jobs.data.readers.text import open_text, refuse_nul
+from jobs.data.writing import BLOCK_BYTES, DatasetWriter
+from jobs.spec.datasets import DatasetDescription
+
+_SAMPLE_ROWS = 200
+_MAX_LINE_CHARACTERS = 2**20
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+
+
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [text for cell in self.cells if (text := cell.strip())]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layout:
+    delimiter: str
+    header: _Record
+    """At line 0 if the file has none."""
+    columns: dict[int, str]
+    """The names of the columns to keep, by position."""
+
+
+def read(path: Path, options: ReaderOptions, writer: DatasetWriter) -> DatasetDescription:
+    notes: list[str] = []
+    delimiter = DELIMITERS[options.delimiter or _find_delimiter(path, options)]
+    layout = _find_layout(path, options, delimiter, notes)
+    table = Table(
+        names=list(layout.columns.values()),
+        blocks=lambda: _blocks(_rows(path, options, layout), layout),
+        place="line",
+        # Spreadsheets write semicolons where the comma is the decimal mark.
+        usual_mark=None if delimiter == ";" else "point",
+        notes=notes,
+    )
+    return store_table(table, options, writer)
+
+
+def _lines(path: Path, options: ReaderOptions) -> Iterator[str]:
+    with open_text(path, options) as file:
+        lines = iter(lambda: file.readline(_MAX_LINE_CHARACTERS), "")
+        for number, line in enumerate(islice(lines, options.last_line), 1):
+            if len(line) == _MAX_LINE_CHARACTERS:
+                raise DatasetError(f"line {number} has over {_MAX_LINE_CHARACTERS:,} characters")
+            if number < (options.header_line or 0):
+                line = ""
+            elif options.delimiter == "space":
+                line = line.strip()
+            yield refuse_nul(line).lstrip("\ufeff")
+
+
+def _records(path: Path, options: ReaderOptions, delimiter: str) -> Iterator[_Record]:
+    """The rows that are not empty."""
+    reader = csv.reader(_lines(path, options), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield _Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DatasetError(f"line {line}: {error}; is a quote left open?") from None
+
+
+def _find_delimiter(path: Path, options: ReaderOptions) -> str:
+    """The one that splits the most rows into the same number of cells; the earlier in a tie."""
+    agreeing: Counter[str] = Counter()
+    refusal = DatasetError(
+        "found no rows with two or more cells between commas, semicolons, tabs or pipes; "
+        "for spaces, say delimiter=space",
+        option="delimiter",
+    )
+    for name in ("tab", "semicolon", "comma", "pipe"):
+        widths: Counter[int] = Counter()
+        try:
+            for record in islice(_records(path, options, DELIMITERS[name]), _SAMPLE_ROWS):
+                widths[len(record.cells)] += 1
+        except DatasetError as error:
+            refusal = error
+        agreeing[name] = max((count for width, count in widths.items() if width > 1), default=0)
+    [(best, count)] = agreeing.most_common(1)
+    if not count:
+        raise refusal
+    return best
+
+
+def _find_layout(path: Path, options: ReaderOptions, delimiter: str, notes: list[str]) -> _Layout:
+    sample = list(islice(_records(path, options, delimiter), _SAMPLE_ROWS))
+    if not sample:
+        raise DatasetError("the file has no rows")
+    header = _find_header(sample, options)
+    if sample[0].line < header.line:
+        notes.append(f"left out the text above the header, which is line {header.line}")
+    # NumPy writes its header as a comment.
+    names = [normalize("NFC", " ".join(cell.split())).removeprefix("# ") for cell in header.cells]
+    body = [record for record in sample if record.line > header.line]
+    used = {i for record in body for i, cell in enumerate(record.cells) if cell.strip()}
+    columns = {
+        index: name or f"column_{index + 1}"
+        for index, name in enumerate(names)
+        if name or index in used
+    }
+    if header.line and not names[0] and 0 in columns:
+        # Row numbers, as pandas and R write them, would give away the class in a sorted table.
+        notes.append("left out the first column, which has no name")
+        del columns[0]
+    return _Layout(delimiter=delimiter, header=header, columns=columns)
+
+
+def _find_header(sample: list[_Record], options: ReaderOptions) -> _Record:
+    if options.header_line == 0:
+        return _Record(0, [""] * len(sample[0].cells))
+    if options.header_line is not None:
+        if sample[0].line != options.header_line:
+            raise DatasetError(f"line {options.header_line} is empty", option="header_line")
+        return sample[0]
+    most = max(len(record.filled) for record in sample)
+    header = next(record for record in sample if len(record.filled) > most / 2)
+    if number := next(filter(_NUMBER.fullmatch, header.filled), None):
+        raise DatasetError(
+            f"line {header.line} has the number {number} where a column's name should be; say "
+            f"header_line=0 if the file has no header, or which line it is: header_line=N",
+            option="header_line",
+        )
+    return header
+
+
+def _rows(path: Path, options: ReaderOptions, layout: _Layout) -> Iterator[_Record]:
+    header, width = layout.header, max(layout.columns, default=0) + 1
+    blank = [i for i in range(1, len(header.cells)) if i not in layout.columns]
+    record = None
+    for record in _records(path, options, layout.delimiter):
+        line, cells = record
+        # Files that were joined repeat their header.
+        if line <= header.line or cells == header.cells:
+            continue
+        unnamed = [cells[i] for i in blank if i < len(cells)] + cells[len(header.cells) :]
+        if len(cells) < width or any(map(str.strip, unnamed)):
+            raise DatasetError(
+                f"line {line} has {len(cells)} cells, which do not fit the {width} columns"
+                f"{f' named in line {header.line}' if header.line else ''}: "
+                f"{layout.delimiter.join(cells)[:80]!r}. Correct it, or say where the table is "
+                "with `header_line`, `last_line` or `delimiter`"
+            )
+        yield record
+    if record is not None and record.line > header.line and options.last_line is None:
+        _refuse_footer(record, len(layout.columns))
+
+
+def _refuse_footer(last: _Record, columns: int) -> None:
+    first, *others = last.filled
+    if _TOTAL.fullmatch(first) or (not others and columns > 2 and not _NUMBER.fullmatch(first)):
+        raise DatasetError(
+            f"line {last.line}, {first[:60]!r}, looks like a total or a remark; say "
+            f"last_line={last.line - 1} to leave it out, or last_line={last.line} to keep it",
+            option="last_line",
+        )
+
+
+def _blocks(rows: Iterable[_Record], layout: _Layout) -> Iterator[Block]:
+    cells: list[str] = []
+    lines: list[int] = []
+    characters = 0
+    for line, row in rows:
+        cells += map(row.__getitem__, layout.columns)
+        lines.append(line)
+        characters += sum(map(len, row))
+        if len(cells) >= BLOCK_CELLS or characters >= BLOCK_BYTES:
+            yield Block(pl.Series(cells, dtype=pl.String), lines)
+            cells, lines, characters = [], [], 0
+    if lines:
+        yield Block(pl.Series(cells, dtype=pl.String), lines)
