@@ -1,0 +1,1 @@
+"""The `stepcell` command. Heavy modules load inside the commands that need them."""

@@ -1,0 +1,88 @@
+"""`stepcell demo`."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from typer import Option
+
+from app.cli.progress import show_progress, summary
+from app.cli.terminal import CommandError, note, say
+from app.client import Client
+
+SPEC = {
+    "name": "digits-demo",
+    "network": {
+        "type": "sequential",
+        "layers": [
+            {"type": "dense", "units": 128},
+            {"type": "relu"},
+            {"type": "dropout", "p": 0.1},
+            {"type": "dense", "units": 10},
+        ],
+    },
+    "data": {"dataset": "digits", "global_batch_size": 32, "validation": {"fraction": 0.2}},
+    "loss": {"type": "cross_entropy"},
+    "optimizer": {"type": "adamw", "lr": 0.005, "schedule": {"type": "cosine"}},
+    "clip": {"type": "global_norm", "max_norm": 5.0},
+    "stop": {"epochs": 30},
+}
+
+
+def demo(
+    keep: Annotated[bool, Option("--keep", help="Leave the service up until Ctrl-C.")] = False,
+) -> None:
+    """Train on handwritten digits, through a service of its own."""
+    began = time.monotonic()
+    note("Starting a service and a worker in a temporary folder.")
+    with TemporaryDirectory(prefix="stepcell-demo-") as folder, _service(Path(folder)) as url:
+        client = Client(url)
+        note(f"Training a small network on scikit-learn's digits: POST {url}/v1/jobs")
+        job = show_progress(client, client.submit(json.dumps(SPEC).encode()))
+        if job["state"] != "succeeded":
+            raise CommandError(summary(job))
+        say(
+            f"Validation accuracy {float(job['latest']['val_accuracy']):.1%} "
+            f"after {job['step']} steps, in {time.monotonic() - began:.1f} s."
+        )
+        if keep:
+            note(f"The dashboard is at {url}. Ctrl-C stops the service and deletes its folder.")
+            with suppress(KeyboardInterrupt):
+                time.sleep(2**30)
+        else:
+            note("Next: `stepcell serve`, then `stepcell submit SPEC --watch`.")
+
+
+@contextmanager
+def _service(folder: Path) -> Iterator[str]:
+    from jobs.worker.environment import PYTHON_MODULE
+    from jobs.worker.keeper import die_with_parent
+
+    log = folder / "service.log"
+    flags = ["--port=0", "--devices=none", f"--data-dir={folder}"]
+    with (
+        log.open("w") as stderr,
+        subprocess.Popen(
+            [*PYTHON_MODULE, "app.cli", "serve", *flags],
+            # The demo stays out of the user's own database.
+            env={name: value for name, value in os.environ.items() if "STEPCELL_" not in name},
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            start_new_session=True,
+            preexec_fn=die_with_parent,
+        ) as service,
+    ):
+        try:
+            assert service.stdout
+            if not (announcement := service.stdout.readline()):
+                raise CommandError(f"the service did not start:\n{log.read_text()}")
+            yield announcement.split()[-1]
+        finally:
+            service.terminate()

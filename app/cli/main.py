@@ -1,0 +1,66 @@
+"""Lists the commands, and turns their errors into messages and exit codes."""
+
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from app.cli import control, demo, doctor, inspection, serve, submission, tokens, transfer, worker
+from app.cli.terminal import CommandError, ExitCode, note
+from app.client import ServiceError, Unreachable
+from jobs.worker.settings import SetupError
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+for program in (demo.demo, serve.serve, worker.worker, doctor.doctor):
+    cli.command(rich_help_panel="Run stepcell")(program)
+for command in (
+    submission.submit,
+    inspection.jobs,
+    inspection.watch,
+    inspection.logs,
+    control.cancel,
+    control.pause,
+    control.resume,
+    submission.fork,
+    transfer.upload,
+    transfer.download,
+):
+    cli.command(rich_help_panel="Use a service")(command)
+cli.add_typer(tokens.cli, name="token", rich_help_panel="Use a service")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("stepcell"))
+        raise typer.Exit
+
+
+@cli.callback()
+def stepcell(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A training service for MindSpore: submit a job spec, watch its loss."""
+
+
+def main() -> None:
+    try:
+        cli(prog_name="stepcell")
+    except Unreachable as error:
+        _fail(str(error), ExitCode.UNREACHABLE)
+    except SetupError as error:
+        _fail(str(error), ExitCode.USAGE)
+    except (ServiceError, CommandError) as error:
+        _fail(str(error), ExitCode.ERROR)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        _fail(message, ExitCode.ERROR)
+
+
+def _fail(message: str, code: ExitCode) -> NoReturn:
+    note("error: " + message.replace("\n", "\n  "))
+    sys.exit(code)

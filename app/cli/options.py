@@ -1,0 +1,67 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+DEFAULT_SERVER = "http://127.0.0.1:8000"
+DEFAULT_DATA_DIR = Path("~/.local/share/stepcell")
+
+Server = Annotated[str, Option(envvar="STEPCELL_SERVER", metavar="URL", help="The service.")]
+Token = Annotated[
+    str | None,
+    Option(envvar="STEPCELL_TOKEN", help="Prefer the variable: other users can see a flag."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
+Watch = Annotated[
+    bool, Option("--watch", "-w", help="Show progress until the job ends; exit with its outcome.")
+]
+
+DataDir = Annotated[Path, Option(envvar="STEPCELL_DATA_DIR", help="Where files are kept.")]
+Devices = Annotated[
+    str, Option(envvar="STEPCELL_DEVICES", help="Accelerators: auto, none, gpu:0,1 or ascend:0,1.")
+]
+CpuSlots = Annotated[
+    int,
+    Option(envvar="STEPCELL_CPU_SLOTS", min=0, max=1024, help="Equal shares of the CPU's cores."),
+]
+Address = Annotated[
+    str | None,
+    Option(
+        envvar="STEPCELL_ADDRESS",
+        help="Where other workers reach this host; by default its address towards the service.",
+    ),
+]
+WorkerLabels = Annotated[
+    list[str] | None,
+    Option(
+        "--label", envvar="STEPCELL_LABELS", metavar="K=V", help="For a spec's `worker_labels`."
+    ),
+]
+AllowedModules = Annotated[
+    list[str] | None,
+    Option(
+        "--allow-module",
+        envvar="STEPCELL_ALLOW_MODULES",
+        metavar="PACKAGE",
+        help="An installed package whose classes jobs may name.",
+    ),
+]
+AllowCode = Annotated[
+    bool,
+    Option("--allow-code", envvar="STEPCELL_ALLOW_CODE", help="Run uploaded code. Needs tokens."),
+]
+
+
+def key_values(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
+    parsed = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            raise typer.BadParameter(f"expected KEY=VALUE, not {pair!r}", param_hint=flag)
+        parsed[key] = value
+    return parsed

@@ -1,0 +1,109 @@
+"""Follows a job until it ends."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import NoReturn, TypeVar
+
+import typer
+
+from app.cli.terminal import ExitCode, note, number, printable, say, say_json
+from app.client import ENDED_STATES, Client, Job, Unreachable
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.25
+_PLAIN_LINE_SECONDS = 5
+_EXIT_CODES = {"succeeded": 0, "failed": ExitCode.JOB_FAILED, "cancelled": ExitCode.JOB_CANCELLED}
+
+
+def patiently(request: Callable[[], T]) -> T:
+    """Repeat a request through an outage, such as a restart of the service."""
+    warned = False
+    while True:
+        try:
+            return request()
+        except Unreachable:
+            if not warned:
+                note("The service is not answering; still trying. Ctrl-C leaves the job running.")
+            warned = True
+            time.sleep(0.5)
+
+
+def watch_and_exit(client: Client, job: Job, as_json: bool) -> NoReturn:
+    job = show_progress(client, job)
+    if as_json:
+        say_json(job)
+    else:
+        say(summary(job))
+    raise typer.Exit(_EXIT_CODES[job["state"]])
+
+
+def show_progress(client: Client, job: Job) -> Job:
+    """Returns the job as it ended."""
+    show = _show_bar if sys.stderr.isatty() else _show_lines
+    return show(_updates(client, job))
+
+
+def summary(job: Job) -> str:
+    return "  ".join(filter(None, [job["id"], _status(job), _steps(job), _measures(job)]))
+
+
+def _updates(client: Client, job: Job) -> Iterator[Job]:
+    job_id = job["id"]
+    yield job
+    while job["state"] not in ENDED_STATES:
+        job = patiently(lambda: client.job(job_id, wait=POLL_SECONDS))
+        yield job
+
+
+def _show_lines(updates: Iterator[Job]) -> Job:
+    status, due = None, 0.0
+    for job in updates:
+        news = _status(job) != status or (job["state"] == "running" and time.monotonic() > due)
+        if news and job["state"] not in ENDED_STATES:
+            note(printable(f"{summary(job)}  {_eta(job)}".rstrip()))
+            status, due = _status(job), time.monotonic() + _PLAIN_LINE_SECONDS
+    return job
+
+
+def _show_bar(updates: Iterator[Job]) -> Job:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        bar, status = progress.add_task("", total=None), None
+        for job in updates:
+            if _status(job) != status and job["state"] not in ENDED_STATES:
+                status = _status(job)
+                progress.console.out(printable(f"{job['id']}  {status}"), highlight=False)
+            text = printable(f"{_steps(job)}  {_measures(job)}  {_eta(job)}")
+            progress.update(bar, total=job["total_steps"], completed=job["step"], description=text)
+    return job
+
+
+def _status(job: Job) -> str:
+    reason = job["reason"]
+    if reason is None or reason["code"] in ("completed", job["state"]):
+        return job["state"]
+    return f"{job['state']} ({reason['code']}: {reason['message']})"
+
+
+def _steps(job: Job) -> str:
+    return f"step {job['step']}/{job['total_steps'] or '?'}"
+
+
+def _measures(job: Job) -> str:
+    latest = job["latest"]
+    names = [name for name in latest if name.startswith("val_")]
+    names = [name for name in names if name != "val_loss"] or names
+    return "  ".join(
+        f"{name} {number(latest[name])}" for name in ("loss", *names) if name in latest
+    )
+
+
+def _eta(job: Job) -> str:
+    seconds = job["eta_seconds"]
+    return "" if seconds is None else f"ETA {timedelta(seconds=round(seconds))}"

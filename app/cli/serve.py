@@ -1,0 +1,61 @@
+"""`stepcell serve`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from app.cli import options
+from app.cli.worker import log_to_stderr
+from jobs.worker.settings import WorkerSettings
+
+
+def serve(
+    host: Annotated[
+        str, Option(envvar="STEPCELL_HOST", help="Beyond loopback, this needs an admin token.")
+    ] = "127.0.0.1",
+    # No variable: Kubernetes sets STEPCELL_PORT to a URL wherever a Service has our name.
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
+    database_url: Annotated[
+        str | None, Option(envvar="STEPCELL_DATABASE_URL", help="In place of SQLite.")
+    ] = None,
+    store_url: Annotated[
+        str | None, Option(envvar="STEPCELL_STORE_URL", help="A folder, or s3://bucket/prefix.")
+    ] = None,
+    admin_token: Annotated[
+        str | None, Option(envvar="STEPCELL_ADMIN_TOKEN", help="Switches tokens on.")
+    ] = None,
+    lease_seconds: Annotated[
+        float | None,
+        Option(envvar="STEPCELL_LEASE_SECONDS", help="How long a worker may stay silent."),
+    ] = None,
+    no_worker: Annotated[bool, Option("--no-worker", help="Run the service alone.")] = False,
+    devices: options.Devices = WorkerSettings.devices,
+    cpu_slots: options.CpuSlots = WorkerSettings.cpu_slots,
+    labels: options.WorkerLabels = None,
+    address: options.Address = None,
+    allowed_modules: options.AllowedModules = None,
+    allow_code: options.AllowCode = False,
+) -> None:
+    """Run the service, its dashboard and one local worker."""
+    from app.cli.server import read_settings, run_server
+
+    log_to_stderr("service")
+    settings = read_settings(
+        data_dir=data_dir,
+        database_url=database_url,
+        store_url=store_url,
+        admin_token=admin_token,
+        lease_seconds=lease_seconds,
+        allow_code=allow_code,
+    )
+    worker_flags = [
+        f"--data-dir={settings.data_dir}",
+        f"--devices={devices}",
+        f"--cpu-slots={cpu_slots}",
+        *(f"--label={label}" for label in labels or ()),
+        *(f"--allow-module={module}" for module in allowed_modules or ()),
+        *([f"--address={address}"] if address else []),
+        *(["--allow-code"] if allow_code else []),
+    ]
+    run_server(settings, host, port, None if no_worker else worker_flags)

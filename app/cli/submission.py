@@ -1,0 +1,128 @@
+"""`stepcell submit` and `fork`."""
+
+import json
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from app.cli import options
+from app.cli.packing import pack
+from app.cli.progress import watch_and_exit
+from app.cli.terminal import CommandError, say, say_json, say_table
+from app.client import Client, Job, Plan
+
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="FIELD=VALUE", help="Change a field, as in optimizer.lr=0.01."),
+]
+Code = Annotated[
+    Path | None, Option(help="A module, a folder or a zip that holds the spec's `python` targets.")
+]
+
+
+def submit(
+    spec: Annotated[Path, Argument(help="A YAML or JSON file, or - for stdin.")],
+    changes: Changes = None,
+    code: Code = None,
+    validate: Annotated[bool, Option("--validate", help="Check the spec; run nothing.")] = False,
+    watch: options.Watch = False,
+    as_json: options.Json = False,
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+) -> None:
+    """Submit a job, and print its id."""
+    client = Client(server, token)
+    body, media_type = _read(spec)
+    if changes or code:
+        document = _changed(client, _parse(body, media_type), changes, code)
+        body, media_type = json.dumps(document).encode(), "application/json"
+    if not validate:
+        _announce(client, client.submit(body, media_type), watch, as_json)
+    elif as_json:
+        say_json(client.validate(body, media_type))
+    else:
+        _show_plan(client.validate(body, media_type))
+
+
+def fork(
+    job_id: options.JobId,
+    step: Annotated[
+        int | None, Option(min=0, help="Start from the last checkpoint at or before this step.")
+    ] = None,
+    changes: Changes = None,
+    patch: Annotated[Path | None, Option(help="A YAML or JSON file of fields to change.")] = None,
+    code: Code = None,
+    watch: options.Watch = False,
+    as_json: options.Json = False,
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+) -> None:
+    """Start a new job from a job's checkpoint, with a changed spec, and print its id."""
+    client = Client(server, token)
+    document = _changed(client, _parse(*_read(patch)) if patch else {}, changes, code)
+    _announce(client, client.fork(job_id, step, document), watch, as_json)
+
+
+def _read(path: Path) -> tuple[bytes, str]:
+    body = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    return body, "application/json" if path.suffix.lower() == ".json" else "application/yaml"
+
+
+def _parse(body: bytes, media_type: str) -> Any:
+    import yaml
+
+    try:
+        return json.loads(body) if media_type == "application/json" else yaml.safe_load(body)
+    except (ValueError, yaml.YAMLError) as error:
+        raise CommandError(str(error)) from None
+
+
+def _changed(
+    client: Client, document: object, changes: list[str] | None, code: Path | None
+) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise CommandError("a spec is a mapping of fields, such as `network:` and `data:`")
+    for field, value in options.key_values(changes, "--set").items():
+        *parents, name = field.split(".")
+        section = document
+        for parent in parents:
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise CommandError(f"--set {field}: {parent} has no fields; set it as a whole")
+        section[name] = _parse(value.encode(), "application/yaml")
+    if code:
+        document["code"] = {"sha256": _upload_code(client, code)}
+    return document
+
+
+def _upload_code(client: Client, path: Path) -> str:
+    if not path.is_dir():
+        return client.upload_code(path.read_bytes(), path.stem if path.suffix == ".py" else None)
+    # A package is imported by its folder's name; any other folder is where imports start.
+    path = path.resolve()
+    with TemporaryDirectory() as scratch:
+        archive = pack([path], Path(scratch), keep_folder=(path / "__init__.py").exists())
+        return client.upload_code(archive.read_bytes(), None)
+
+
+def _announce(client: Client, job: Job, watch: bool, as_json: bool) -> None:
+    if watch:
+        watch_and_exit(client, job, as_json)
+    if as_json:
+        say_json(job)
+    else:
+        say(job["id"])
+
+
+def _show_plan(plan: Plan) -> None:
+    if layers := plan["layers"]:
+        say_table(
+            ("LAYER", "TYPE", "OUTPUT", "PARAMETERS"),
+            [(each["name"], each["type"], each["shape"], each["parameters"]) for each in layers],
+        )
+    counts = {"parameters": plan["parameters"], "steps": plan["total_steps"]}
+    known = [f"{count:,} {what}" for what, count in counts.items() if count is not None]
+    say(", ".join(["The spec is valid", *known]))

@@ -1,0 +1,133 @@
+"""`stepcell upload` and `download`."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from app.cli import options
+from app.cli.packing import pack
+from app.cli.terminal import CommandError, note, say, say_json
+from app.client import Client
+
+_WEIGHT_FORMATS = ("safetensors", "ckpt")
+_FORMAT_BY_ENDING = {
+    r"\.(tar(\.\w+)?|tgz)": "tar",
+    r"(ubyte|\.idx)(\.gz)?": "idx",
+    r"\.txt": "text",
+    r"\.(parquet|pq)": "parquet",
+    **{rf"\.{name}": name for name in ("npz", "csv", "tsv", "zip", *_WEIGHT_FORMATS)},
+}
+
+
+def upload(
+    name: Annotated[str, Argument(help="What specs will call it.")],
+    paths: Annotated[list[Path], Argument(help="A file. A folder or several files are packed.")],
+    file_format: Annotated[
+        str | None,
+        Option(
+            "--format",
+            help="npz, csv, tsv, parquet, idx, text, images, clips or audio for a dataset; "
+            "safetensors or ckpt for weights. By default, what the file's name says.",
+        ),
+    ] = None,
+    reader_options: Annotated[
+        list[str] | None,
+        Option("--option", "-o", metavar="K=V", help="For the format's reader."),
+    ] = None,
+    as_json: options.Json = False,
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+) -> None:
+    """Store a dataset or a weight set, as a new version of NAME."""
+    client, query = Client(server, token), options.key_values(reader_options, "--option")
+    with TemporaryDirectory(prefix="stepcell-") as scratch:
+        file = paths[0]
+        file.stat()  # A missing file is the error to name, not its unknown format.
+        if len(paths) > 1 or file.is_dir():
+            file = pack(paths, Path(scratch), keep_folder=len(paths) > 1)
+        file_format = (file_format or _format_of(file)).lower()
+        if file_format == "ckpt":
+            file = _convert_ckpt(file, Path(scratch))
+        if file_format in _WEIGHT_FORMATS:
+            stored = client.upload("weights", name, _read(file), query)
+            what = f"weights {name} version {stored['version']}: {stored['parameters']:,} values"
+        else:
+            stored = client.upload("datasets", name, _read(file), query | {"format": file_format})
+            what = f"dataset {name} version {stored['version']}: {stored['rows']:,} rows"
+    if as_json:
+        say_json(stored)
+    else:
+        say(what)
+
+
+def download(
+    source: Annotated[str, Argument(metavar="JOB", help="A job's id, or a weight set's name.")],
+    output: Annotated[Path, Option("--output", "-o", help="A file or a folder.")] = Path(),
+    file_format: Annotated[
+        Literal["safetensors", "ckpt", "mindir", "onnx"],
+        Option("--format", case_sensitive=False, help="A worker makes all but safetensors."),
+    ] = "safetensors",
+    checkpoint: Annotated[str | None, Option(help="last (the default), best, or a step.")] = None,
+    weights: Annotated[bool, Option("--weights", help="Download a weight set.")] = False,
+    version: Annotated[int | None, Option(min=1, help="The weight set's version.")] = None,
+    as_json: options.Json = False,
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+) -> None:
+    """Save a job's model or a weight set, and print the file's path."""
+    client = Client(server, token)
+    if weights and (checkpoint or file_format != "safetensors"):
+        raise BadParameter("--format and --checkpoint are for a job's model, not for --weights")
+    if weights:
+        path = client.download_weights(source, version, output)
+    elif version:
+        raise BadParameter("--version goes with --weights; choose a model with --checkpoint")
+    else:
+        tell_once = cache(partial(note, f"Waiting for a worker to make the {file_format} file."))
+        query = {"format": file_format, "checkpoint": checkpoint}
+        path = client.download_model(source, query, output, on_wait=tell_once)
+    if as_json:
+        say_json({"path": str(path), "size": path.stat().st_size})
+    else:
+        say(str(path))
+
+
+def _format_of(file: Path) -> str:
+    for ending, name in _FORMAT_BY_ENDING.items():
+        if re.search(f"{ending}$", file.name, re.IGNORECASE):
+            return name
+    raise CommandError(f"the name {file.name} does not tell its format; give --format")
+
+
+def _read(file: Path) -> Iterator[bytes]:
+    from rich.console import Console
+    from rich.progress import open as open_with_bar
+
+    with open_with_bar(
+        file,
+        "rb",
+        description="Uploading",
+        console=Console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    ) as reader:
+        yield from iter(partial(reader.read, 2**20), b"")
+
+
+def _convert_ckpt(file: Path, scratch: Path) -> Path:
+    from jobs.worker.environment import PYTHON_MODULE
+
+    converted = scratch / "converted.safetensors"
+    command = [*PYTHON_MODULE, "jobs.training.convert", str(file.absolute()), str(converted)]
+    process = subprocess.run(command, capture_output=True, errors="replace")
+    if process.returncode:
+        cause = process.stderr.strip().rpartition("\n")[2]
+        raise CommandError(f"{file} could not be converted: {cause}")
+    return converted

@@ -1,0 +1,63 @@
+"""`stepcell worker`."""
+
+import logging
+from typing import Annotated
+
+from typer import Option
+
+from app.cli import options
+from jobs.worker.settings import WorkerSettings
+
+
+def worker(
+    server: options.Server = options.DEFAULT_SERVER,
+    token: options.Token = None,
+    devices: options.Devices = WorkerSettings.devices,
+    cpu_slots: options.CpuSlots = WorkerSettings.cpu_slots,
+    labels: options.WorkerLabels = None,
+    address: options.Address = None,
+    allowed_modules: options.AllowedModules = None,
+    allow_code: options.AllowCode = False,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
+    stall_seconds: Annotated[
+        float, Option(envvar="STEPCELL_STALL_SECONDS", min=1, help="The longest a step may take.")
+    ] = WorkerSettings.stall_seconds,
+    compile_seconds: Annotated[
+        float,
+        Option(envvar="STEPCELL_COMPILE_SECONDS", min=1, help="The same, until the first step."),
+    ] = WorkerSettings.compile_seconds,
+    drain_seconds: Annotated[
+        float,
+        Option(envvar="STEPCELL_DRAIN_SECONDS", min=0, help="How long SIGTERM waits to save jobs."),
+    ] = WorkerSettings.drain_seconds,
+    cache_gb: Annotated[
+        float, Option(envvar="STEPCELL_CACHE_GB", min=0, help="Disk for datasets not in use.")
+    ] = WorkerSettings.cache_gb,
+) -> None:
+    """Offer this host's devices to a service, and train its jobs."""
+    from jobs.worker.main import run_worker
+
+    log_to_stderr("worker")
+    run_worker(
+        WorkerSettings(
+            server=server,
+            token=token,
+            data_dir=data_dir.expanduser(),
+            devices=devices,
+            cpu_slots=cpu_slots,
+            address=address,
+            labels=options.key_values(labels, "--label"),
+            allowed_modules=tuple(allowed_modules or ()),
+            allow_code=allow_code,
+            stall_seconds=stall_seconds,
+            compile_seconds=compile_seconds,
+            drain_seconds=drain_seconds,
+            cache_gb=cache_gb,
+        )
+    )
+
+
+def log_to_stderr(role: str) -> None:
+    logging.basicConfig(format=f"%(asctime)s {role} %(levelname)s %(message)s")
+    for package in ("app", "jobs"):
+        logging.getLogger(package).setLevel(logging.INFO)

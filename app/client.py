@@ -1,0 +1,232 @@
+"""A client for the service's HTTP API, as the command line uses it."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from email.message import Message
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypedDict, cast
+from urllib.parse import quote
+
+import httpx
+
+from jobs.worker.http import client_options, describe_refusal
+
+ENDED_STATES = ("succeeded", "failed", "cancelled")
+_PAGE_SIZE = 200
+
+# JSON has no non-finite numbers, so they come as "NaN", "Infinity" and "-Infinity".
+Real = float | str
+Query = Mapping[str, str | int | float | Sequence[str] | None]
+
+
+class Reason(TypedDict):
+    code: str
+    message: str
+
+
+class Best(TypedDict):
+    metric: str
+    value: Real
+    step: int
+
+
+class Job(TypedDict):
+    """The fields that the command line reads; a reply has more."""
+
+    id: str
+    name: str | None
+    state: str
+    reason: Reason | None
+    attempt: int
+    step: int
+    total_steps: int | None
+    eta_seconds: float | None
+    latest: dict[str, Real]
+    best: Best | None
+
+
+class Layer(TypedDict):
+    name: str
+    type: str
+    shape: list[int]
+    parameters: int
+
+
+class Plan(TypedDict):
+    layers: list[Layer] | None
+    parameters: int | None
+    total_steps: int | None
+
+
+class LogLine(TypedDict):
+    number: int
+    attempt: int
+    rank: int | None
+    text: str
+
+
+class Token(TypedDict):
+    name: str
+    scopes: list[str]
+    max_priority: int
+    token: NotRequired[str]
+
+
+class Upload(TypedDict):
+    name: str
+    version: int
+    rows: NotRequired[int]
+    parameters: NotRequired[int]
+
+
+class ServiceError(Exception):
+    """The service refused; the message is its own."""
+
+
+class Unreachable(ServiceError):
+    """The service, or its database, is down. The same request may work later."""
+
+
+class Client:
+    def __init__(self, server: str, token: str | None = None) -> None:
+        try:
+            options = client_options(server, token)
+        except ValueError as error:
+            raise ServiceError(str(error)) from None
+        self._http = httpx.Client(**options, timeout=httpx.Timeout(60, connect=5))
+
+    def submit(self, spec: bytes, media_type: str = "application/json") -> Job:
+        headers = {"Content-Type": media_type, "Idempotency-Key": uuid.uuid4().hex}
+        try:
+            return cast(Job, self._json("POST", "/v1/jobs", content=spec, headers=headers))
+        except Unreachable:
+            # The job may have been made and only the reply lost; the key makes asking again safe.
+            return cast(Job, self._json("POST", "/v1/jobs", content=spec, headers=headers))
+
+    def validate(self, spec: bytes, media_type: str = "application/json") -> Plan:
+        headers = {"Content-Type": media_type}
+        return cast(Plan, self._json("POST", "/v1/jobs/validate", content=spec, headers=headers))
+
+    def job(self, job_id: str, wait: float = 0) -> Job:
+        return cast(Job, self._json("GET", _job(job_id), {"wait": wait}))
+
+    def jobs(self, filters: Query) -> Iterator[Job]:
+        return self._pages("/v1/jobs", filters)
+
+    def control(
+        self, job_id: str, action: Literal["cancel", "pause", "resume"], devices: int | None = None
+    ) -> Job:
+        body = None if devices is None else {"devices": devices}
+        return cast(Job, self._json("POST", f"{_job(job_id)}/{action}", json=body))
+
+    def fork(self, job_id: str, step: int | None, patch: Mapping[str, object]) -> Job:
+        body = {"spec": patch} | ({} if step is None else {"step": step})
+        return cast(Job, self._json("POST", f"{_job(job_id)}/fork", json=body))
+
+    def logs(self, job_id: str, filters: Query) -> Iterator[LogLine]:
+        return self._pages(f"{_job(job_id)}/logs", filters)
+
+    def upload(
+        self, kind: Literal["datasets", "weights"], name: str, body: Iterable[bytes], query: Query
+    ) -> Upload:
+        url = f"/v1/{kind}/{quote(name, safe='')}"
+        # The answer comes once the file is converted, however long that takes.
+        timeout = httpx.Timeout(60, connect=5, read=None)
+        return cast(Upload, self._json("PUT", url, query, content=body, timeout=timeout))
+
+    def upload_code(self, code: bytes, module: str | None) -> str:
+        """A zip, or the source of one module. Returns what `code.sha256` takes."""
+        return str(self._json("POST", "/v1/code", {"module": module}, content=code)["sha256"])
+
+    def download_model(
+        self, job_id: str, query: Query, output: Path, on_wait: Callable[[], None]
+    ) -> Path:
+        """`output` is a file, or a folder for a file that the service names."""
+        return self._download(f"{_job(job_id)}/model", query, output, on_wait)
+
+    def download_weights(self, name: str, version: int | None, output: Path) -> Path:
+        url = f"/v1/weights/{quote(name, safe='')}/tensors"
+        file = output / f"{Path(name).name}.safetensors" if output.is_dir() else output
+        return self._download(url, {"version": version}, file, lambda: None)
+
+    def create_token(self, name: str, scopes: Sequence[str], max_priority: int) -> Token:
+        body = {"name": name, "scopes": scopes, "max_priority": max_priority}
+        return cast(Token, self._json("POST", "/v1/tokens", json=body))
+
+    def tokens(self) -> Iterator[Token]:
+        return self._pages("/v1/tokens", {})
+
+    def revoke_token(self, name: str) -> None:
+        with self._request("DELETE", f"/v1/tokens/{quote(name, safe='')}"):
+            pass
+
+    def _download(self, url: str, query: Query, output: Path, on_wait: Callable[[], None]) -> Path:
+        while True:
+            with self._request("GET", url, query) as response:
+                if response.status_code != httpx.codes.ACCEPTED:
+                    return _save(response, output)
+            on_wait()
+            time.sleep(0.5)
+
+    def _pages(self, url: str, filters: Query) -> Iterator[Any]:
+        query = {"limit": _PAGE_SIZE, **filters}
+        while True:
+            page = self._json("GET", url, query)
+            yield from page["items"]
+            if page["next"] is None:
+                return
+            query |= {"after": page["next"], "tail": None}
+
+    def _json(self, method: str, url: str, query: Query | None = None, **options: Any) -> Any:
+        with self._request(method, url, query, **options) as response:
+            response.read()
+        try:
+            return response.json()
+        except ValueError:
+            raise ServiceError(f"{response.url} is no stepcell service: it sent no JSON") from None
+
+    @contextmanager
+    def _request(
+        self, method: str, url: str, query: Query | None = None, **options: Any
+    ) -> Iterator[httpx.Response]:
+        params = {name: value for name, value in (query or {}).items() if value is not None}
+        try:
+            with self._http.stream(method, url, params=params, **options) as response:
+                if not response.is_success:
+                    response.read()
+                    raise _refusal(response)
+                yield response
+        except httpx.TransportError as error:
+            raise Unreachable(
+                f"cannot reach the service at {self._http.base_url} ({error or 'timed out'}); "
+                "start it with `stepcell serve`, or set --server or STEPCELL_SERVER"
+            ) from None
+
+
+def _job(job_id: str) -> str:
+    return f"/v1/jobs/{quote(job_id, safe='')}"
+
+
+def _refusal(response: httpx.Response) -> ServiceError:
+    message = describe_refusal(response)
+    if response.status_code in (502, 503, 504):
+        return Unreachable(message)
+    if response.status_code == httpx.codes.UNAUTHORIZED:
+        message += "\nGive the command a token with STEPCELL_TOKEN or --token."
+    return ServiceError(message)
+
+
+def _save(response: httpx.Response, output: Path) -> Path:
+    if output.is_dir():
+        header = Message()
+        header["Content-Disposition"] = response.headers.get("Content-Disposition", "")
+        output /= Path(header.get_filename() or "model").name
+    partial = output.with_name(f"{output.name}.part")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(response.iter_bytes())
+        return partial.replace(output)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The worker: owns a host's devices, claims jobs for them and supervises their trainers."""

@@ -1,0 +1,129 @@
+"""The worker's one loop: say what it holds, and do what the service orders."""
+
+import asyncio
+import contextlib
+import logging
+
+import httpx
+
+from jobs.protocol import Assignment, Claim, HeldLease, Orders, WorkerInfo
+from jobs.worker.http import describe_refusal
+from jobs.worker.lease import Host, LeaseRun
+from jobs.worker.settings import SetupError
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 20.0
+_RETRY_SECONDS = 0.5
+_LAST_REPORT_SECONDS = 3.0
+
+
+class ClaimLoop:
+    def __init__(self, info: WorkerInfo, host: Host) -> None:
+        self._info = info
+        self._host = host
+        self._runs: dict[str, LeaseRun] = {}
+        self._changed = asyncio.Event()
+        self._wait_seconds = 0.0
+        self._trouble: str | None = None
+
+    async def run(self) -> None:
+        """Returns once drained."""
+        self._host.pool.refill()
+        async with asyncio.TaskGroup() as tasks:
+            while self._runs or not self._info.draining:
+                self._changed.clear()
+                before = self._holding(), self._wait_seconds
+                began = asyncio.get_running_loop().time()
+                if orders := await self._claim_until_change():
+                    self._obey(orders, tasks)
+                # No answer, or an order to kill what is still dying: do not ask again at once.
+                if before == (self._holding(), self._wait_seconds):
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout_at(began + _RETRY_SECONDS):
+                            await self._changed.wait()
+        with contextlib.suppress(httpx.HTTPError):
+            await self._post(wait_seconds=0, timeout=1)
+
+    def drain(self) -> None:
+        """Hand every job back and let `run` return. Asked twice, do not wait for checkpoints."""
+        if self._info.draining:
+            self._abort()
+            return
+        log.info("draining: %d lease(s) to hand back", len(self._runs))
+        self._info = self._info.model_copy(update={"draining": True})
+        for run in self._runs.values():
+            run.drain()
+        self._changed.set()
+        asyncio.get_running_loop().call_later(self._host.settings.drain_seconds, self._abort)
+
+    def _abort(self) -> None:
+        for run in self._runs.values():
+            run.abort()
+            asyncio.get_running_loop().call_later(_LAST_REPORT_SECONDS, run.drop)
+
+    def _holding(self) -> tuple[HeldLease, ...]:
+        return tuple(HeldLease(id=id, stopping=run.stopping) for id, run in self._runs.items())
+
+    async def _claim_until_change(self) -> Orders | None:
+        """An answer to an outdated claim could start a lease that has just ended."""
+        claim = asyncio.create_task(self._claim())
+        change = asyncio.create_task(self._changed.wait())
+        await asyncio.wait([claim, change], return_when=asyncio.FIRST_COMPLETED)
+        change.cancel()
+        if self._changed.is_set():
+            claim.cancel()
+            return None
+        return claim.result()
+
+    async def _claim(self) -> Orders | None:
+        first_contact = not self._wait_seconds
+        try:
+            # A connection that died in silence must be given up well within the lease period.
+            response = await self._post(self._wait_seconds, timeout=1.5 * self._wait_seconds + 5)
+            response.raise_for_status()
+            orders = Orders.model_validate_json(response.content)
+        except httpx.HTTPStatusError as error:
+            trouble = describe_refusal(error.response)
+            if first_contact and not error.response.is_server_error:
+                raise SetupError(f"the service refused this worker: {trouble}") from None
+        except (httpx.HTTPError, ValueError) as error:
+            trouble = type(error).__name__
+        else:
+            if first_contact or self._trouble:
+                log.info("connected to %s", self._host.http.base_url)
+            self._trouble = None
+            self._wait_seconds = min(_WAIT_SECONDS, orders.lease_seconds / 3)
+            return orders
+        if not self._trouble:
+            log.warning("no orders from %s (%s); still trying", self._host.http.base_url, trouble)
+        self._trouble = trouble
+        return None
+
+    async def _post(self, wait_seconds: float, timeout: float) -> httpx.Response:
+        claim = Claim(worker=self._info, holding=self._holding(), wait_seconds=wait_seconds)
+        return await self._host.http.post(
+            "/v1/worker/claim",
+            content=claim.model_dump_json(),
+            headers={"Content-Type": "application/json"},
+            timeout=timeout,
+        )
+
+    def _obey(self, orders: Orders, tasks: asyncio.TaskGroup) -> None:
+        for assignment in orders.start:
+            if assignment.id not in self._runs:
+                self._runs[assignment.id] = LeaseRun(assignment, self._host)
+                tasks.create_task(self._hold(assignment))
+        for lease_id, run in self._runs.items():
+            if lease_id in orders.kill:
+                run.drop()
+            elif lease_id in orders.stop:
+                run.stop()
+
+    async def _hold(self, assignment: Assignment) -> None:
+        log.info("job %s: %s begins", assignment.job_id, assignment.kind)
+        await self._runs[assignment.id].run()
+        del self._runs[assignment.id]
+        self._changed.set()
+        if not self._info.draining:
+            self._host.pool.refill()

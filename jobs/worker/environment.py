@@ -1,0 +1,45 @@
+"""The environment of the processes that run on a device."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+from jobs.protocol import Device
+
+# -P keeps a folder named `jobs` in the current directory from hiding ours.
+PYTHON_MODULE = (sys.executable, "-P", "-m")
+
+_SERVICE_SECRETS = (
+    *("STEPCELL_ADMIN_TOKEN", "STEPCELL_DATABASE_URL", "STEPCELL_STORE_URL"),
+    *("PG", "POSTGRES_", "AWS_", "FSSPEC_"),
+)
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Left by a launcher around the worker, these would bind a trainer to another device or group.
+_LAUNCHER_VARIABLES = ("DEVICE_ID", "RANK_ID", "RANK_SIZE", "RANK_TABLE_FILE", "MS_ROLE")
+
+
+def without_service_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value for name, value in environment.items() if not name.startswith(_SERVICE_SECRETS)
+    }
+
+
+def trainer_environment(device: Device) -> dict[str, str]:
+    """Shows the one device, as id 0, and holds no credentials."""
+    environment = {
+        name: value
+        for name, value in without_service_secrets(os.environ).items()
+        if not name.startswith("STEPCELL_") and name not in _LAUNCHER_VARIABLES
+    }
+    environment["PYTHONUNBUFFERED"] = "1"
+    environment["PYTHONFAULTHANDLER"] = "1"
+    environment["CUDA_VISIBLE_DEVICES"] = str(device.index) if device.kind == "gpu" else ""
+    if device.kind == "gpu":
+        # NVML counts by bus; CUDA would put the fastest card first.
+        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if device.kind == "ascend":
+        environment["ASCEND_RT_VISIBLE_DEVICES"] = str(device.index)
+    if device.threads:
+        for name in _THREAD_VARIABLES:
+            environment.setdefault(name, str(device.threads))
+    return environment

@@ -1,0 +1,178 @@
+"""The processes of one lease: starts them, listens to them, and tells how they ended."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from jobs import channel
+from jobs.protocol import Device, Outcome, ReasonCode, Rendezvous
+from jobs.worker import cgroups, outcomes
+from jobs.worker.checkpoints import CheckpointUploads
+from jobs.worker.lease_api import LeaseApi, Refused
+from jobs.worker.outbox import Outbox
+from jobs.worker.outcomes import Ended
+from jobs.worker.settings import WorkerSettings
+from jobs.worker.trainer import Trainer
+
+# When all ranks fail alike, as on divergence, rank 0 still has its last steps to hand over.
+_GRACE_SECONDS = 1.0
+_TICK_SECONDS = 0.5
+
+
+class Group:
+    """Its coroutines run side by side, until one of them raises Ended."""
+
+    def __init__(
+        self, *, ranks: int, folder: Path, api: LeaseApi, outbox: Outbox, uploads: CheckpointUploads
+    ) -> None:
+        self._ranks = ranks
+        self._folder = folder
+        self._api = api
+        self._outbox = outbox
+        self._uploads = uploads
+        self._processes: list[Trainer] = []
+        self._leader: Trainer | None = None
+        self._exchanges: asyncio.Queue[channel.Pull | channel.Push] = asyncio.Queue()
+        self._exchanging = False
+        self._silent_seconds = 0.0
+        self._first_failure: Outcome | None = None
+        self._oom_kills_before = cgroups.oom_kills()
+        self.started = False
+        """Rank 0 is past its set-up, so there may be work to save."""
+        self.stepping = asyncio.Event()
+        """Set by the first step."""
+
+    async def adopt(self, trainer: Trainer, rank: int | None) -> Trainer:
+        """From here on, `kill` ends the process."""
+        self._processes.append(trainer)
+        await trainer.connect(partial(self._outbox.add_output, rank))
+        return trainer
+
+    async def coordinate(self, device: Device, host: str) -> Rendezvous:
+        """Start the group's scheduler and wait until it listens: a rank that finds it absent
+        sleeps for seconds before it tries again."""
+        scheduler = await self.adopt(Trainer(device), rank=None)
+        if await scheduler.receive():
+            rendezvous = Rendezvous(host=socket.gethostbyname(host), port=_free_port(host))
+            scheduler.send(
+                channel.Coordinate(device=device, ranks=self._ranks, rendezvous=rendezvous)
+            )
+            while scheduler.alive:
+                if _listens(scheduler, rendezvous.port):
+                    return rendezvous
+                await asyncio.sleep(0.02)
+        raise Ended(_blame("the group's scheduler", await self._death(scheduler)))
+
+    async def follow(self, trainer: Trainer, rank: int) -> None:
+        """Act on a trainer's messages. Rank 0's end, or any failure, ends the group."""
+        if rank == 0:
+            self._leader = trainer
+        outcome = await self._listen(trainer) or await self._death(trainer)
+        if outcome.status != "failed":
+            if rank == 0:
+                raise Ended(outcome)
+            return
+        blamed = _blame(f"rank {rank}", outcome) if self._ranks > 1 else outcome
+        first = self._first_failure = self._first_failure or blamed
+        if rank != 0:
+            await asyncio.sleep(_GRACE_SECONDS)
+        elif outcome.reason.code == first.reason.code == ReasonCode.DIVERGED:
+            raise Ended(outcome)
+        raise Ended(first)
+
+    def stop(self) -> None:
+        assert self._leader
+        self._leader.send(channel.Stop())
+
+    async def relay_exchanges(self) -> NoReturn:
+        pulled = self._folder / "pulled.safetensors"
+        while True:
+            request = await self._exchanges.get()
+            assert self._leader
+            self._exchanging = True
+            try:
+                if isinstance(request, channel.Pull):
+                    version = await self._api.pull(request.window, pulled)
+                    self._leader.send(channel.Pulled(tensors=pulled, version=version))
+                else:
+                    await self._api.push(request)
+                    request.tensors.unlink()
+                    self._leader.send(channel.Pushed())
+            except Refused as refusal:
+                raise Ended(outcomes.failed(ReasonCode.EXCHANGE_REFUSED, str(refusal))) from None
+            self._exchanging = False
+
+    async def detect_stall(self, settings: WorkerSettings) -> NoReturn:
+        """Only for rank 0's worker: the other ranks are silent, and hold rank 0 up if they hang."""
+        while True:
+            # Counting ticks, not reading a clock, forgives the time that the host was suspended.
+            await asyncio.sleep(_TICK_SECONDS)
+            self._silent_seconds = 0 if self._exchanging else self._silent_seconds + _TICK_SECONDS
+            if self.stepping.is_set():
+                limit, flag = settings.stall_seconds, "--stall-seconds"
+            else:
+                limit, flag = settings.compile_seconds, "--compile-seconds"
+            if self._silent_seconds > limit:
+                message = f"the trainer made no progress for {limit:g} s (the worker's {flag})"
+                raise Ended(outcomes.failed(ReasonCode.TRAINER_STALLED, message))
+
+    async def kill(self) -> None:
+        await asyncio.gather(*(process.end() for process in self._processes))
+
+    async def _listen(self, trainer: Trainer) -> Outcome | None:
+        while message := await trainer.receive():
+            self._silent_seconds = 0
+            match message:
+                case channel.StepsDone():
+                    self._outbox.add(message.steps)
+                    self.stepping.set()
+                case channel.Pull() | channel.Push():
+                    self._exchanges.put_nowait(message)
+                case channel.Started():
+                    self._outbox.set_total_steps(message.total_steps)
+                    self.started = True
+                case channel.Noted():
+                    self._outbox.add(message.event)
+                case channel.CheckpointSaved():
+                    self._uploads.add(message)
+                case channel.Finished():
+                    return message.outcome
+            if self._outbox.spool_error:
+                raise self._outbox.spool_error
+        return None
+
+    async def _death(self, trainer: Trainer) -> Outcome:
+        # Its channel closes a moment before it exits, and killing it would hide its exit code.
+        exit_code = await trainer.end(patience=_GRACE_SECONDS)
+        return outcomes.of_death(
+            exit_code,
+            trainer.last_line,
+            oom_kills_before=self._oom_kills_before,
+            folder=self._folder,
+        )
+
+
+def _blame(culprit: str, outcome: Outcome) -> Outcome:
+    return outcomes.failed(outcome.reason.code, f"{culprit}: {outcome.reason.message}")
+
+
+def _free_port(host: str) -> int:
+    with socket.create_server((host, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _listens(trainer: Trainer, port: int) -> bool:
+    processes: Sequence[psutil.Process] = psutil.Process(trainer.keeper_pid).children()
+    with contextlib.suppress(psutil.Error):
+        return any(
+            connection.status == psutil.CONN_LISTEN and connection.laddr.port == port
+            for process in processes
+            for connection in process.net_connections("tcp")
+        )
+    return False

@@ -1,0 +1,256 @@
+"""One lease, from its assignment until its processes are dead and its outcome is delivered."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import httpx
+
+from jobs import channel
+from jobs.protocol import (
+    Assignment,
+    ExportAssignment,
+    Outcome,
+    ReasonCode,
+    RemoteFile,
+    Report,
+    TrainingAssignment,
+)
+from jobs.worker import outcomes
+from jobs.worker.cache import FileCache
+from jobs.worker.checkpoints import CheckpointUploads
+from jobs.worker.devices import cpu_slots, usable_cores
+from jobs.worker.group import Group
+from jobs.worker.lease_api import LeaseApi, LeaseGone, Refused
+from jobs.worker.outbox import Outbox
+from jobs.worker.outcomes import Ended
+from jobs.worker.pool import WarmPool
+from jobs.worker.settings import WorkerSettings
+from jobs.worker.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+# Ranks on other hosts need a moment to see a clean end, and must not wait long for a failure.
+_REMOTE_RANKS_SECONDS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    """What the leases of one worker share."""
+
+    settings: WorkerSettings
+    address: str
+    http: httpx.AsyncClient
+    cache: FileCache
+    pool: WarmPool
+    leases_folder: Path
+
+
+class LeaseRun:
+    def __init__(self, assignment: Assignment, host: Host) -> None:
+        self._assignment = assignment
+        self._host = host
+        self._folder = host.leases_folder / assignment.id
+        self._api = LeaseApi(host.http, assignment)
+        self._outbox = Outbox(self._folder)
+        self._uploads = CheckpointUploads(self._outbox)
+        self._pins = contextlib.ExitStack()
+        training = isinstance(assignment, TrainingAssignment)
+        placements = assignment.placements if isinstance(assignment, TrainingAssignment) else ()
+        ranks = assignment.spec.parallel.devices if training else 1
+        self._devices = [placement.device for placement in placements]
+        self._leads = not training or any(placement.rank == 0 for placement in placements)
+        self._spans_hosts = training and len(placements) < ranks
+        self._group = Group(
+            ranks=ranks,
+            folder=self._folder,
+            api=self._api,
+            outbox=self._outbox,
+            uploads=self._uploads,
+        )
+        self._drained = False
+        self._stop = asyncio.Event()
+        self._abort = asyncio.Event()
+        self._gone = asyncio.Event()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop.is_set()
+
+    def stop(self) -> None:
+        """Checkpoint and hand the job back."""
+        self._stop.set()
+
+    def drain(self) -> None:
+        """An export may finish. Without rank 0, the service has that rank's worker stop."""
+        if self._leads and self._devices and not self.stopping:
+            self._drained = True
+            self.stop()
+
+    def abort(self) -> None:
+        """Hand the job back now, without a new checkpoint."""
+        self._abort.set()
+
+    def drop(self) -> None:
+        """Kill the trainers and report nothing."""
+        self._gone.set()
+
+    async def run(self) -> None:
+        """End it with `drop`, not by cancelling: the clean-up must not be interrupted."""
+        job_id = self._assignment.job_id
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(_raise_when(self._gone, LeaseGone()))
+                delivery = tasks.create_task(self._deliver())
+                outcome = await self._work()
+                log.info("job %s: %s: %r", job_id, outcome.status, outcome.reason.message)
+                self._outbox.close(outcome)
+                await delivery
+                self.drop()
+        except* LeaseGone:
+            pass
+        except* Exception:
+            log.exception("job %s: could not report to the service", job_id)
+        finally:
+            await self._group.kill()
+            self._pins.close()
+            self._host.pool.release(self._devices)
+            await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+
+    async def _deliver(self) -> None:
+        try:
+            await self._outbox.deliver(self._api.report)
+        except (Refused, OSError) as error:
+            # Going on would leave a hole in the curve.
+            await self._group.kill()
+            last = Report(sequence=self._outbox.delivered + 1, outcome=outcomes.of_error(error))
+            await self._api.report(last.model_dump_json().encode())
+            self.drop()
+
+    async def _work(self) -> Outcome:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            async with asyncio.TaskGroup() as tasks:
+                uploading = tasks.create_task(self._uploads.deliver(self._api.upload))
+                outcome = await self._supervise()
+                if self._spans_hosts and outcome.status != "failed":
+                    await asyncio.sleep(_REMOTE_RANKS_SECONDS)
+                await self._group.kill()
+                self._uploads.close()
+                if self._spans_hosts and outcome.status == "failed":
+                    await asyncio.wait([uploading], timeout=_REMOTE_RANKS_SECONDS)
+                    uploading.cancel()
+            if isinstance(self._assignment, ExportAssignment) and outcome.status == "succeeded":
+                await self._api.upload("export", self._export_path(self._assignment))
+        except Exception as error:
+            outcome = _outcome_of(error)
+            await self._group.kill()
+        if outcome.reason.code == ReasonCode.DISK_FULL:
+            self._host.cache.shrink(0)
+        drained = self._drained and outcome.status == "stopped"
+        return outcomes.stopped(drained=True) if drained else outcome
+
+    async def _supervise(self) -> Outcome:
+        """Without rank 0, this returns only for a failure: the service ends the lease."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._obey_stop())
+                tasks.create_task(_raise_when(self._abort, Ended(outcomes.stopped(drained=True))))
+                if isinstance(self._assignment, TrainingAssignment):
+                    await self._train(self._assignment, tasks)
+                else:
+                    await self._export(self._assignment, tasks)
+        except ExceptionGroup as errors:
+            return _outcome_of(errors)
+        raise AssertionError("only an exception ends the tasks")
+
+    async def _train(self, assignment: TrainingAssignment, tasks: asyncio.TaskGroup) -> None:
+        group, checkpoint = self._group, assignment.checkpoint
+        trainers = [
+            await group.adopt(await self._host.pool.take(placement.device), placement.rank)
+            for placement in assignment.placements
+        ]
+        task = channel.Train(
+            job_id=assignment.job_id,
+            spec=assignment.spec,
+            allowed_modules=self._host.settings.allowed_modules,
+            device=self._devices[0],
+            folder=self._folder,
+            code=await self._fetch_code(),
+            dataset=await self._fetch(assignment.dataset),
+            validation_dataset=await self._fetch(assignment.validation_dataset),
+            init_weights=await self._fetch(assignment.init_weights),
+            checkpoint_model=await self._fetch(checkpoint.model if checkpoint else None),
+            checkpoint_state=await self._fetch(checkpoint.state if checkpoint else None),
+        )
+        rendezvous = assignment.rendezvous
+        if self._leads:
+            tasks.create_task(group.detect_stall(self._host.settings))
+            tasks.create_task(group.relay_exchanges())
+            if assignment.spec.parallel.devices > 1:
+                host = self._host.address if self._spans_hosts else "127.0.0.1"
+                rendezvous = await group.coordinate(self._devices[0], host)
+                self._outbox.add(rendezvous)
+        for placement, trainer in zip(assignment.placements, trainers, strict=True):
+            seat = {"rank": placement.rank, "device": placement.device, "rendezvous": rendezvous}
+            trainer.send(task.model_copy(update=seat))
+            tasks.create_task(group.follow(trainer, placement.rank))
+        await group.stepping.wait()
+        self._host.pool.refill()
+
+    async def _export(self, assignment: ExportAssignment, tasks: asyncio.TaskGroup) -> None:
+        one_thread = cpu_slots(usable_cores())[0]
+        trainer = await self._group.adopt(Trainer(one_thread), rank=0)
+        model = await self._fetch(assignment.model)
+        assert model
+        trainer.send(
+            channel.Export(
+                spec=assignment.spec,
+                allowed_modules=self._host.settings.allowed_modules,
+                code=await self._fetch_code(),
+                format=assignment.format,
+                model=model,
+                output=self._export_path(assignment),
+            )
+        )
+        tasks.create_task(self._group.detect_stall(self._host.settings))
+        tasks.create_task(self._group.follow(trainer, rank=0))
+
+    def _export_path(self, assignment: ExportAssignment) -> Path:
+        return self._folder / f"model.{assignment.format}"
+
+    async def _obey_stop(self) -> None:
+        await self._stop.wait()
+        if self._group.started:
+            self._group.stop()
+        elif self._leads:
+            raise Ended(outcomes.stopped(drained=False))
+
+    async def _fetch_code(self) -> Path | None:
+        if self._assignment.code and not self._host.settings.allow_code:
+            message = "code: this worker was started without --allow-code"
+            raise Ended(outcomes.failed(ReasonCode.INVALID_SPEC, message))
+        return await self._fetch(self._assignment.code)
+
+    async def _fetch(self, file: RemoteFile | None) -> Path | None:
+        if file is None:
+            return None
+        self._pins.enter_context(self._host.cache.pin(file))
+        return await self._host.cache.fetch(file, self._api.download)
+
+
+def _outcome_of(error: Exception) -> Outcome:
+    if isinstance(error, LeaseGone) or (
+        isinstance(error, ExceptionGroup) and error.subgroup(LeaseGone)
+    ):
+        raise LeaseGone
+    return outcomes.of_error(error)
+
+
+async def _raise_when(event: asyncio.Event, error: Exception) -> NoReturn:
+    await event.wait()
+    raise error

@@ -1,0 +1,113 @@
+"""The routes of one lease. Every call outlasts an outage: it is repeated until it is answered."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import httpx
+from tenacity import retry, retry_if_exception_type, wait_random_exponential
+
+from jobs.channel import Push
+from jobs.protocol import LEASE_TOKEN_HEADER, WEIGHTS_VERSION_HEADER, Lease, RemoteFile
+from jobs.worker.http import describe_refusal
+
+_CHUNK_BYTES = 2**20
+_PULL_WAIT_SECONDS = 20
+# 401 and 403 too: a job should survive a mistake in the service's token settings.
+_PASSING_STATUSES = (401, 403, 408, 429)
+
+
+class LeaseGone(Exception):
+    """The job has moved on without this worker."""
+
+
+class Refused(Exception):
+    """The service will never accept this request."""
+
+
+class DamagedFile(Exception):
+    """A download does not have the hash that names it."""
+
+
+class _Unavailable(Exception):
+    pass
+
+
+_until_answered = retry(
+    retry=retry_if_exception_type((httpx.TransportError, _Unavailable)),
+    wait=wait_random_exponential(multiplier=0.1, max=2),
+)
+
+
+class LeaseApi:
+    def __init__(self, http: httpx.AsyncClient, lease: Lease) -> None:
+        self._http = http
+        self._url = f"/v1/worker/leases/{lease.id}"
+        self._headers = {LEASE_TOKEN_HEADER: lease.token}
+
+    @_until_answered
+    async def report(self, report_json: bytes) -> None:
+        headers = self._headers | {"Content-Type": "application/json"}
+        await _check(
+            await self._http.post(f"{self._url}/reports", content=report_json, headers=headers)
+        )
+
+    @_until_answered
+    async def download(self, file: RemoteFile, destination: Path) -> None:
+        url, digest = f"{self._url}/files/{file.sha256}", hashlib.sha256()
+        async with self._http.stream("GET", url, headers=self._headers) as response:
+            await _check(response)
+            with destination.open("wb") as output:
+                async for chunk in response.aiter_bytes(_CHUNK_BYTES):
+                    digest.update(chunk)
+                    await asyncio.to_thread(output.write, chunk)
+        if digest.hexdigest() != file.sha256:
+            raise DamagedFile(f"the file {file.sha256} arrived with another hash")
+
+    @_until_answered
+    async def upload(self, route: str, source: Path) -> None:
+        size = source.stat().st_size
+        response = await self._http.put(
+            f"{self._url}/{route}",
+            # A push is small and the trainer waits for it, so it skips the hop to a thread.
+            content=source.read_bytes() if size <= _CHUNK_BYTES else _chunks(source),
+            headers=self._headers | {"Content-Length": str(size)},
+            # The answer comes once the file is in the store.
+            timeout=httpx.Timeout(60 + size / 2**20, connect=5),
+        )
+        await _check(response)
+
+    async def push(self, push: Push) -> None:
+        route = f"exchange/{push.window}?samples={push.samples}&version={push.version}"
+        await self.upload(route, push.tensors)
+
+    @_until_answered
+    async def pull(self, window: int, destination: Path) -> int:
+        """Wait for the window's tensors, and return their version."""
+        url = f"{self._url}/exchange/{window}?wait={_PULL_WAIT_SECONDS}"
+        while True:
+            response = await self._http.get(url, headers=self._headers)
+            await _check(response)
+            if response.status_code != httpx.codes.NO_CONTENT:
+                # A new file: the trainer may still have the last one mapped.
+                destination.unlink(missing_ok=True)
+                destination.write_bytes(response.content)
+                return int(response.headers[WEIGHTS_VERSION_HEADER])
+
+
+async def _check(response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    if response.status_code == httpx.codes.CONFLICT:
+        raise LeaseGone
+    if response.is_server_error or response.status_code in _PASSING_STATUSES:
+        raise _Unavailable
+    await response.aread()
+    raise Refused(describe_refusal(response))
+
+
+async def _chunks(source: Path) -> AsyncIterator[bytes]:
+    with source.open("rb") as file:
+        while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+            yield chunk

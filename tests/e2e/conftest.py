@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support.cluster import ENDED, Cluster
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_worker(slots=3)
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """A real service and a worker with three CPU slots of one thread, free of other tests' jobs."""
+    yield shared_cluster
+    for job in shared_cluster.call("GET", "/v1/jobs").json()["items"]:
+        if job["state"] not in ENDED:
+            shared_cluster.http.post(f"/v1/jobs/{job['id']}/cancel")
