@@ -48,3 +48,27 @@ Layer = Annotated[
 Layers = Annotated[tuple[Layer, ...], Field(min_length=1, max_length=MAX_LAYERS)]
 
 Residual.model_rebuild()
+
+__all__ = [
+    "MAX_LAYERS",
+    "Activation",
+    "BatchNorm",
+    "Conv",
+    "ConvTranspose",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "Gelu",
+    "GlobalPool",
+    "Layer",
+    "LayerNorm",
+    "Layers",
+    "LeakyRelu",
+    "Lstm",
+    "Permute",
+    "Pool",
+    "Prelu",
+    "Reshape",
+    "Residual",
+]

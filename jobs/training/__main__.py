@@ -1,0 +1,67 @@
+"""A trainer process: `python -m jobs.training FD`. It serves one task from its worker."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import traceback
+
+import mindspore as ms
+
+from jobs import channel
+from jobs.protocol import Outcome
+from jobs.spec.errors import SpecError
+from jobs.training import backend, group
+from jobs.training.assembly import train
+from jobs.training.failures import JobFailure, explain
+from jobs.training.link import WorkerLink
+
+log = logging.getLogger("jobs.training")
+
+
+def serve(task: channel.ToTrainer, link: WorkerLink) -> Outcome:
+    match task:
+        case channel.Train():
+            device, size = task.device, task.spec.parallel.devices
+            threads = f", {device.threads} threads" if device.threads else ""
+            log.info(
+                "MindSpore %s on %s:%d (%s%s)",
+                ms.__version__,
+                device.kind,
+                device.index,
+                device.name,
+                threads,
+            )
+            backend.bind(device)
+            if task.rendezvous:
+                group.join(device, task.rendezvous, size=size, rank=task.rank)
+            return train(task, link, group.Group(task.rank, size))
+        case channel.Coordinate():
+            backend.bind_as_scheduler(task.device)
+            group.join(task.device, task.rendezvous, size=task.ranks, rank=None)
+            while True:
+                signal.pause()
+    raise ValueError(f"Not a task: {task.kind}")
+
+
+def main() -> None:
+    logging.basicConfig(stream=sys.stdout, format="%(message)s")
+    logging.getLogger("jobs").setLevel(logging.INFO)
+    link = WorkerLink(socket.socket(fileno=int(sys.argv[1])))
+    link.send(channel.Ready())
+    try:
+        outcome = serve(link.receive(), link)
+    except (Exception, SystemExit) as error:
+        outcome = Outcome(status="failed", reason=explain(error))
+        if isinstance(error, JobFailure | SpecError) and error.__cause__ is None:
+            log.error("%s", error)
+        else:
+            traceback.print_exc()
+    link.send(channel.Finished(outcome=outcome))
+    # MindSpore's own shutdown is slow, and in a group it can hang or crash.
+    os._exit(outcome.status == "failed")
+
+
+if __name__ == "__main__":
+    main()

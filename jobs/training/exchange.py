@@ -1,0 +1,65 @@
+"""Pulls and pushes server weights around each window of steps. Rank 0 speaks for all."""
+
+from pathlib import Path
+
+from safetensors.numpy import save
+
+from jobs import channel
+from jobs.spec.checks import check_stored
+from jobs.spec.job import Exchange
+from jobs.spec.patterns import matches
+from jobs.spec.timeline import Timeline
+from jobs.training.link import WorkerLink
+from jobs.training.model import Model
+from jobs.training.progress import Progress, Window
+from jobs.training.tensor_files import load_float32, stored_shapes
+
+
+class WeightExchange:
+    def __init__(
+        self, spec: Exchange, timeline: Timeline, model: Model, link: WorkerLink, folder: Path
+    ) -> None:
+        self._spec, self._timeline, self._model, self._link = spec, timeline, model, link
+        self._outgoing = folder / "push.safetensors"
+        self._pulled = [name for name in model.tensors if matches(name, spec.pull)]
+        self._pushed = [name for name in model.tensors if matches(name, spec.push)]
+
+    def pull(self, step: int, progress: Progress) -> bool:
+        """Open the window of `step`. False if told to stop instead."""
+        model, number = self._model, (step - 1) // self._spec.every_steps + 1
+        reply, arrays = None, {}
+        if model.group.rank == 0 and not self._link.stop_requested:
+            self._link.send(channel.Pull(window=number))
+            reply = self._link.receive()
+        if not model.group.agree(isinstance(reply, channel.Pulled)):
+            return False
+        version = 0
+        if isinstance(reply, channel.Pulled):
+            version, stored = reply.version, stored_shapes(reply.tensors)
+            check_stored(list(model.tensors.values()), self._pulled, stored, "exchange.pull")
+            arrays = load_float32(reply.tensors, self._pulled)
+        model.write(model.group.broadcast(model.shapes(self._pulled), arrays))
+        progress.window = Window(number=number, version=version)
+        return True
+
+    def push_if_due(self, step: int, progress: Progress) -> None:
+        window = progress.window
+        assert window is not None
+        window.samples += self._timeline.batch_rows(step)
+        if not self._timeline.closes_period(step, self._spec.every_steps):
+            return
+        progress.window = None
+        arrays = self._model.read(self._pushed)
+        if arrays and self._model.group.rank == 0:
+            self._outgoing.write_bytes(save(arrays))
+            self._link.send(
+                channel.Push(
+                    window=window.number,
+                    tensors=self._outgoing,
+                    samples=window.samples,
+                    version=window.version,
+                )
+            )
+            # Not even a stop cuts this short: the checkpoint after it takes the push as done.
+            while not isinstance(self._link.receive(), channel.Pushed):
+                pass

@@ -1,0 +1,42 @@
+"""Turns whatever ended a trainer into the job's reason."""
+
+import errno
+import re
+
+from jobs.protocol import Reason, ReasonCode
+from jobs.spec.errors import SpecError
+
+# MindSpore raises RuntimeError for everything; these are its allocators' words.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|memory (is)?\s?n[o']t enough|alloc\w* .{0,40}memory failed|bad_alloc",
+    re.IGNORECASE,
+)
+_MAX_MESSAGE = 1000
+
+
+class JobFailure(Exception):
+    """A failure whose cause is known, and needs no traceback."""
+
+    def __init__(self, code: ReasonCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def explain(error: BaseException) -> Reason:
+    if isinstance(error, JobFailure):
+        return Reason(code=error.code, message=str(error))
+    if isinstance(error, SpecError):
+        return Reason(code=ReasonCode.INVALID_SPEC, message=str(error))
+    message = f"{type(error).__name__}: {summary(error)}"
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        hint = "; try a smaller data.global_batch_size, or `accumulate`"
+        return Reason(code=ReasonCode.OUT_OF_MEMORY, message=message + hint)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Reason(code=ReasonCode.DISK_FULL, message=f"The worker's disk is full ({error})")
+    return Reason(code=ReasonCode.TRAINING_ERROR, message=message)
+
+
+def summary(error: BaseException) -> str:
+    """The message less the C++ stack that MindSpore appends; the log has all of it."""
+    text = re.split(r"-+\n- C\+\+ Call Stack", str(error))[0]
+    return " ".join(re.sub(r"-{10,}", "", text).split())[:_MAX_MESSAGE]

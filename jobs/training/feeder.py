@@ -1,0 +1,63 @@
+"""Turns rows of the data into the arguments of a compiled cell."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from mindspore import Tensor
+
+from jobs.data.batches import Batch, Batches
+from jobs.spec.errors import SpecError
+from jobs.spec.job import JobSpec
+from jobs.spec.losses import CrossEntropy
+from jobs.spec.timeline import passes
+from jobs.training.model import Model
+
+
+class Feeder:
+    def __init__(self, spec: JobSpec, batches: Batches, model: Model) -> None:
+        self._spec, self._batches, self._model = spec, batches, model
+        # Labels that no one has seen yet. The loss would read past its logits, or wrap around.
+        unchecked = isinstance(spec.loss, CrossEntropy) and batches.feed.target.maximum is None
+        self._classes = model.output_shape[-1] if unchecked else None
+
+    def own_passes(self, batch_rows: int) -> list[tuple[range, int]]:
+        """The rows to run in each pass, and how many of them count. A rank with none still has to
+        meet the others in their collectives, so it runs rank 0's rows as padding."""
+        group = self._model.group
+        by_rank = passes(batch_rows, group.size, self._spec.accumulate)
+        return [
+            (own or padding, len(own))
+            for own, padding in zip(by_rank[group.rank], by_rank[0], strict=True)
+        ]
+
+    def training(self, step: int, rows: range) -> list[Tensor]:
+        batch = self._batches.training(step, rows.start, rows.stop)
+        masks = [mask.draw(self._spec.seed, step, rows) for mask in self._model.masks]
+        return [*self._tensors(batch, f"step {step}"), *map(Tensor.from_numpy, masks)]
+
+    def validation(self) -> Iterator[tuple[list[Tensor], int]]:
+        total, size = self._batches.feed.validation_rows, self._spec.data.global_batch_size
+        for offset in range(0, total, size):
+            for rows, counted in self.own_passes(min(size, total - offset)):
+                batch = self._batches.validation(offset + rows.start, offset + rows.stop)
+                yield self._tensors(batch, "validation"), counted
+
+    def first_non_finite(self, step: int, batch_rows: int) -> str | None:
+        """The name of an input, or of the target, that is not finite in this step's batch."""
+        feed, batch = self._batches.feed, self._batches.training(step, 0, batch_rows)
+        for tensor, array in zip(
+            (*feed.inputs, feed.target), (*batch.inputs, batch.target), strict=True
+        ):
+            if not np.isfinite(array).all():
+                return tensor.name
+        return None
+
+    def _tensors(self, batch: Batch, place: str) -> list[Tensor]:
+        if self._classes is not None:
+            outside = batch.target[(batch.target < 0) | (batch.target >= self._classes)]
+            if outside.size:
+                raise SpecError(
+                    "data.source",
+                    f"{place} has the label {outside[0]}, but the network's classes are 0 to {self._classes - 1}",
+                )
+        return [Tensor.from_numpy(array) for array in (*batch.inputs, batch.target)]

@@ -1,0 +1,64 @@
+"""Builds the cell for each planned layer."""
+
+from collections.abc import Sequence
+
+from mindspore import Tensor, nn
+
+from jobs.spec import layers as specs
+from jobs.spec.shapes import LayerPlan
+from jobs.training.layers import activations, linear, regularizing, reshaping, sharded, spatial
+from jobs.training.layers.base import Masks, Workbench
+
+
+class Stack(nn.Cell):
+    """Layers applied in turn."""
+
+    def __init__(self, plans: Sequence[LayerPlan], bench: Workbench) -> None:
+        super().__init__(auto_prefix=False)
+        self.layers = nn.CellList([build_layer(plan, bench) for plan in plans], auto_prefix=False)
+
+    def construct(self, x: Tensor, masks: Masks) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, masks)
+        return x
+
+
+class ResidualCell(nn.Cell):
+    def __init__(self, plan: LayerPlan, bench: Workbench) -> None:
+        super().__init__(auto_prefix=False)
+        self.branch = Stack(plan.branch, bench)
+        self.shortcut = Stack(plan.shortcut, bench)
+
+    def construct(self, x: Tensor, masks: Masks) -> Tensor:
+        return self.branch(x, masks) + self.shortcut(x, masks)
+
+
+_CELLS: dict[type, type[nn.Cell]] = {
+    specs.Dense: linear.DenseCell,
+    specs.Embedding: linear.EmbeddingCell,
+    specs.Lstm: linear.LstmCell,
+    specs.Conv: spatial.ConvCell,
+    specs.ConvTranspose: spatial.ConvTransposeCell,
+    specs.Pool: spatial.PoolCell,
+    specs.GlobalPool: spatial.GlobalPoolCell,
+    specs.BatchNorm: regularizing.BatchNormCell,
+    specs.LayerNorm: regularizing.LayerNormCell,
+    specs.Dropout: regularizing.DropoutCell,
+    specs.Flatten: reshaping.ReshapeCell,
+    specs.Reshape: reshaping.ReshapeCell,
+    specs.Permute: reshaping.PermuteCell,
+    specs.Activation: activations.ActivationCell,
+    specs.Gelu: activations.GeluCell,
+    specs.LeakyRelu: activations.LeakyReluCell,
+    specs.Prelu: activations.PreluCell,
+    specs.Residual: ResidualCell,
+}
+_SHARDED_CELLS: dict[type, type[nn.Cell]] = {
+    specs.Dense: sharded.ShardedDenseCell,
+    specs.Embedding: sharded.ShardedEmbeddingCell,
+}
+
+
+def build_layer(plan: LayerPlan, bench: Workbench) -> nn.Cell:
+    split = bench.group.size > 1 and any(tensor.sharded for tensor in plan.tensors)
+    return (_SHARDED_CELLS if split else _CELLS)[type(plan.layer)](plan, bench)

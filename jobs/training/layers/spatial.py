@@ -1,0 +1,97 @@
+"""Convolutions and pooling. The 1-D ones run as 2-D ones of height 1."""
+
+from mindspore import Tensor, ops
+
+from jobs.spec.feed import Shape
+from jobs.spec.layers.spatial import Conv, ConvTranspose, Pool, Windowed
+from jobs.spec.shapes import LayerPlan
+from jobs.training.layers.base import LayerCell, Masks, Workbench
+
+
+def _in_2d(values: Shape, height: int = 1) -> Shape:
+    return (height, *values)[-2:]
+
+
+class WindowedCell(LayerCell):
+    def __init__(self, plan: LayerPlan, bench: Workbench) -> None:
+        super().__init__(plan, bench)
+        layer = plan.layer
+        assert isinstance(layer, Windowed)
+        self.image_shape = (-1, plan.input_shape[0], *_in_2d(plan.input_shape[1:]))
+        self.kernel = _in_2d(layer.per_axis(layer.kernel))
+        vertical, horizontal = _in_2d(layer.per_axis(layer.padding), height=0)
+        self.padding = (vertical, vertical, horizontal, horizontal)
+        self.has_bias = len(plan.tensors) == 2
+
+    def with_bias(self, y: Tensor) -> Tensor:
+        return ops.bias_add(y, self.bias.astype(y.dtype)) if self.has_bias else y
+
+
+class ConvCell(WindowedCell):
+    def __init__(self, plan: LayerPlan, bench: Workbench) -> None:
+        super().__init__(plan, bench)
+        layer = plan.layer
+        assert isinstance(layer, Conv)
+        self.weight_shape = (*self.weight.shape[:2], *self.kernel)
+        self.convolve = ops.Conv2D(
+            layer.channels,
+            self.kernel,
+            pad_mode="pad",
+            pad=self.padding,
+            stride=_in_2d(layer.per_axis(layer.stride)),
+            dilation=_in_2d(layer.per_axis(layer.dilation)),
+            group=layer.groups,
+        )
+
+    def construct(self, x: Tensor, masks: Masks) -> Tensor:
+        weight = self.weight.astype(x.dtype).reshape(self.weight_shape)
+        y = self.convolve(x.reshape(self.image_shape), weight)
+        return self.with_bias(y).reshape(self.output_shape)
+
+
+class ConvTransposeCell(WindowedCell):
+    def __init__(self, plan: LayerPlan, bench: Workbench) -> None:
+        super().__init__(plan, bench)
+        layer = plan.layer
+        assert isinstance(layer, ConvTranspose)
+        # The operator is a convolution's input gradient, so its "output channels" are our inputs.
+        self.convolve = ops.Conv2DTranspose(
+            plan.input_shape[0],
+            self.kernel,
+            pad_mode="pad",
+            pad=self.padding,
+            stride=layer.per_axis(layer.stride),
+        )
+
+    def construct(self, x: Tensor, masks: Masks) -> Tensor:
+        size = x.shape[:1] + self.output_shape[1:]
+        return self.with_bias(self.convolve(x, self.weight.astype(x.dtype), size))
+
+
+class PoolCell(WindowedCell):
+    def __init__(self, plan: LayerPlan, bench: Workbench) -> None:
+        super().__init__(plan, bench)
+        layer = plan.layer
+        assert isinstance(layer, Pool)
+        takes_maximum = layer.type.startswith("max")
+        self.filler = float("-inf") if takes_maximum else 0.0
+        self.pads = any(self.padding)
+        self.last_axis_first = self.padding[::-1]
+        pool = ops.MaxPool if takes_maximum else ops.AvgPool
+        self.pool = pool(self.kernel, _in_2d(layer.strides), "valid")
+
+    def construct(self, x: Tensor, masks: Masks) -> Tensor:
+        x = x.reshape(self.image_shape)
+        if self.pads:
+            x = ops.pad(x, self.last_axis_first, value=self.filler)
+        return self.pool(x).reshape(self.output_shape)
+
+
+class GlobalPoolCell(LayerCell):
+    def __init__(self, plan: LayerPlan, bench: Workbench) -> None:
+        super().__init__(plan, bench)
+        self.axes = tuple(range(2, len(plan.input_shape) + 1))
+        self.pool = ops.ReduceMax() if plan.layer.type == "global_max_pool" else ops.ReduceMean()
+
+    def construct(self, x: Tensor, masks: Masks) -> Tensor:
+        return self.pool(x, self.axes)

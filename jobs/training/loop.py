@@ -1,0 +1,185 @@
+"""The training loop."""
+
+import logging
+import time
+
+import numpy as np
+
+from jobs import channel
+from jobs.data.batches import Batches
+from jobs.protocol import Checkpoint, Outcome, Reason, ReasonCode
+from jobs.spec.plan import Plan
+from jobs.training.checkpoints import NORM_HISTORY, CheckpointWriter, ModelCard, RunState, Snapshot
+from jobs.training.exchange import WeightExchange
+from jobs.training.failures import JobFailure
+from jobs.training.feeder import Feeder
+from jobs.training.link import WorkerLink
+from jobs.training.model import Model
+from jobs.training.objective import Objective
+from jobs.training.restoring import restore
+from jobs.training.stepper import Stepper, Wishes
+from jobs.training.validation import Validator
+
+log = logging.getLogger(__name__)
+
+NON_FINITE_STEPS_TO_DIVERGE = 10
+
+
+class Run:
+    """One attempt at a job, on one rank. All ranks take the same path through it; rank 0 reports."""
+
+    def __init__(
+        self,
+        task: channel.Train,
+        plan: Plan,
+        batches: Batches,
+        model: Model,
+        objective: Objective,
+        link: WorkerLink,
+    ) -> None:
+        assert plan.timeline is not None
+        spec = plan.spec
+        self._task, self._spec, self._timeline = task, spec, plan.timeline
+        self._batches, self._model, self._link = batches, model, link
+        self._leads = model.group.rank == 0
+        feeder = Feeder(spec, batches, model)
+        self._stepper = Stepper(spec, plan.timeline, model, objective, feeder)
+        self._validator = Validator(spec, model, objective, feeder)
+        self._exchange = spec.exchange and WeightExchange(
+            spec.exchange, plan.timeline, model, link, task.folder
+        )
+        self._writer = CheckpointWriter(task.folder, link)
+        self._progress = restore(task, model, self._stepper, self._note)
+        self._stepper.keep_statistics()
+        self._saved_step, self._saved_at = self._progress.step, time.monotonic()
+
+    def train(self) -> Outcome:
+        if self._leads:
+            self._link.send(channel.Started(total_steps=self._timeline.total_steps))
+        log.info("Holds %s values of optimizer state", f"{self._stepper.optimizer.held_values:,}")
+        try:
+            while (outcome := self._ending()) is None:
+                if not self._step(self._timeline.step_after(self._progress.step)):
+                    reason = Reason(
+                        code=ReasonCode.PAUSED, message=f"Stopped after step {self._progress.step}"
+                    )
+                    outcome = self._ending() or Outcome(status="stopped", reason=reason)
+                    break
+            self._save(Checkpoint(step=self._progress.step))
+            return outcome
+        finally:
+            self._writer.wait()
+
+    def _step(self, step: int) -> bool:
+        """False once the job has been told to stop."""
+        progress, started = self._progress, time.perf_counter()
+        if self._exchange and progress.window is None:
+            if not self._exchange.pull(step, progress):
+                return False
+            self._stepper.keep_statistics()
+        result = self._stepper.run(step, progress, self._wishes())
+        if self._exchange:
+            self._exchange.push_if_due(step, progress)
+        metrics = result.metrics | {"step_seconds": time.perf_counter() - started}
+
+        score, best = None, False
+        if self._validation_is_due(step):
+            metrics |= self._validator.run(self._link.show_life)
+            self._stepper.keep_statistics()
+            score = metrics[self._spec.checkpoint.best_by]
+            best = progress.scores.record(self._spec, score)
+            self._log_validation(step, metrics)
+        if self._leads:
+            self._link.publish(step, metrics)
+
+        self._fail_if_diverged()
+        every_steps = self._spec.checkpoint.every_steps
+        due = result.wishes.checkpoint or (
+            every_steps and self._timeline.closes_period(step, every_steps)
+        )
+        if best or due or result.wishes.stop or self._ending():
+            self._save(Checkpoint(step=step, score=score, best=best))
+        return not result.wishes.stop
+
+    def _wishes(self) -> Wishes:
+        if not self._leads:
+            return Wishes()
+        seconds = self._spec.checkpoint.every_seconds
+        due = seconds is not None and time.monotonic() - self._saved_at >= seconds
+        return Wishes(stop=self._link.stop_requested, checkpoint=due)
+
+    def _validation_is_due(self, step: int) -> bool:
+        validation = self._spec.data.validation
+        if validation is None:
+            return False
+        return self._timeline.closes_period(
+            step, validation.every_steps or self._timeline.steps_per_epoch
+        )
+
+    def _ending(self) -> Outcome | None:
+        step, early = self._progress.step, self._spec.stop.early
+        if self._timeline.step_after(step) > self._timeline.total_steps:
+            reason = Reason(code=ReasonCode.COMPLETED, message=f"Trained to step {step}")
+        elif early and self._progress.scores.stale_validations >= early.patience:
+            message = f"{self._spec.checkpoint.best_by} did not improve in {early.patience} validations up to step {step}"
+            reason = Reason(code=ReasonCode.EARLY_STOPPED, message=message)
+        else:
+            return None
+        return Outcome(status="succeeded", reason=reason)
+
+    def _fail_if_diverged(self) -> None:
+        progress, streak = self._progress, self._progress.streak
+        if streak is None and progress.updates:
+            return
+        if streak and (
+            streak.steps >= NON_FINITE_STEPS_TO_DIVERGE
+            # A job too short to reach that limit must not pass for a success either.
+            or (self._ending() and streak.steps > progress.updates)
+        ):
+            message = (
+                f"Steps {streak.first_step} to {progress.step} were all non-finite. "
+                f"At step {streak.first_step} the first non-finite tensor was {streak.first_tensor}"
+            )
+            raise JobFailure(ReasonCode.DIVERGED, message)
+        if not progress.updates and self._ending():
+            message = f"Gradients overflowed at every step up to {progress.step}; set a lower, fixed loss_scale"
+            raise JobFailure(ReasonCode.DIVERGED, message)
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.step == self._saved_step:
+            return
+        model, state = self._model.read(self._model.tensors), self._stepper.optimizer.read_state()
+        for name, array in model.items():
+            if self._leads and not np.isfinite(array).all():
+                raise JobFailure(
+                    ReasonCode.DIVERGED, f"After step {checkpoint.step}, {name} is not finite"
+                )
+        if history := self._stepper.norm_history:
+            state[NORM_HISTORY] = np.array(history.norms, np.float32)
+        if self._leads:
+            card = ModelCard(
+                step=checkpoint.step,
+                feed=self._batches.feed,
+                preprocessing=self._batches.preprocessing,
+            )
+            run = RunState(
+                job_id=self._task.job_id,
+                devices=self._model.group.size,
+                optimizer=self._spec.optimizer.type,
+                progress=self._progress.model_copy(deep=True),
+            )
+            self._writer.start(
+                Snapshot(checkpoint=checkpoint, model=model, card=card, state=state, run=run)
+            )
+        self._saved_step, self._saved_at = checkpoint.step, time.monotonic()
+
+    def _note(self, type: str, message: str, step: int) -> None:
+        if self._leads:
+            self._link.note(type, message, step)
+
+    def _log_validation(self, step: int, metrics: dict[str, float]) -> None:
+        if self._leads:
+            values = ", ".join(
+                f"{name} {value:.5g}" for name, value in metrics.items() if name.startswith("val_")
+            )
+            log.info("Step %d of %d: %s", step, self._timeline.total_steps, values)

@@ -1,0 +1,104 @@
+"""The losses, and the measure that validation reports with each. All return a mean over the rows."""
+
+import math
+
+import mindspore as ms
+from mindspore import Tensor, nn, ops
+
+from jobs.spec import losses as specs
+from jobs.spec.checks import validation_measure
+from jobs.spec.job import JobSpec
+
+Inputs = tuple[Tensor, ...]
+
+_DECIBELS = 10 / math.log(10)
+
+
+class CrossEntropy(nn.Cell):
+    def __init__(self, spec: specs.CrossEntropy) -> None:
+        super().__init__()
+        self.smoothing = spec.label_smoothing
+        self.log_softmax = ops.LogSoftmax()
+
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        log_odds = self.log_softmax(output.reshape(-1, output.shape[-1]))
+        loss = -ops.gather_elements(log_odds, 1, target.reshape(-1, 1)).mean()
+        if self.smoothing:
+            loss = loss * (1 - self.smoothing) - log_odds.mean() * self.smoothing
+        return loss
+
+
+def _like(output: Tensor, target: Tensor) -> Tensor:
+    return target.astype(ms.float32).reshape(output.shape)
+
+
+class BinaryCrossEntropy(nn.Cell):
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        target = _like(output, target)
+        return (target * ops.softplus(-output) + (1 - target) * ops.softplus(output)).mean()
+
+
+class SquaredError(nn.Cell):
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        return ops.square(output - _like(output, target)).mean()
+
+
+class AbsoluteError(nn.Cell):
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        return ops.abs(output - _like(output, target)).mean()
+
+
+class Huber(nn.Cell):
+    def __init__(self, spec: specs.Huber) -> None:
+        super().__init__()
+        self.delta = spec.delta
+
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        error = ops.abs(output - _like(output, target))
+        quadratic = ops.minimum(error, self.delta)
+        return (quadratic * (error - 0.5 * quadratic)).mean()
+
+
+class Accuracy(nn.Cell):
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        chosen = output.reshape(-1, output.shape[-1]).argmax(1).astype(ms.int32)
+        return ops.equal(chosen, target.reshape(-1)).astype(ms.float32).mean()
+
+
+class BinaryAccuracy(nn.Cell):
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        return ops.equal(output > 0, _like(output, target) > 0.5).astype(ms.float32).mean()
+
+
+class Psnr(nn.Cell):
+    """Per image, of the output clamped to 0..1. An exact image counts as 100 dB."""
+
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        clamped = output - ops.relu(output - 1) + ops.relu(-output)
+        squared = ops.square(clamped - _like(output, target)).reshape(output.shape[0], -1)
+        return (ops.log(squared.mean(1) + 1e-10) * -_DECIBELS).mean()
+
+
+def build_loss(spec: JobSpec) -> nn.Cell:
+    match spec.loss:
+        case specs.CrossEntropy():
+            return CrossEntropy(spec.loss)
+        case specs.BinaryCrossEntropy():
+            return BinaryCrossEntropy()
+        case specs.Mse():
+            return SquaredError()
+        case specs.L1():
+            return AbsoluteError()
+        case specs.Huber():
+            return Huber(spec.loss)
+
+
+def build_measure(spec: JobSpec) -> nn.Cell | None:
+    match validation_measure(spec):
+        case "val_accuracy":
+            return Accuracy() if isinstance(spec.loss, specs.CrossEntropy) else BinaryAccuracy()
+        case "val_mae":
+            return AbsoluteError()
+        case "val_psnr":
+            return Psnr()
+    return None

@@ -1,0 +1,47 @@
+"""Euclidean norms that stay exact on large tensors, and span the shards of split ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from jobs.training.group import Group
+
+Tensors = tuple[Tensor, ...]
+
+_TINY = float(np.finfo(np.float32).tiny)
+
+
+class Norms(nn.Cell):
+    """Takes one tensor per parameter; gives a vector of the whole tensors' norms.
+
+    Squares overflow float32 from about 1e19. `wide` first divides by the largest element, which
+    costs two more passes, so it is used only to repeat a step whose norm came out infinite.
+    """
+
+    def __init__(self, sharded: Sequence[bool], group: Group, *, wide: bool = False) -> None:
+        super().__init__()
+        self.wide = wide
+        self.spans_ranks = group.size > 1 and any(sharded)
+        if self.spans_ranks:
+            self.sharded = Tensor(np.array(sharded))
+            self.gather = ops.AllGather()
+
+    def construct(self, tensors: Tensors) -> Tensor:
+        norms = ops.stack([self.of_tensor(tensor) for tensor in tensors])
+        if not self.spans_ranks:
+            return norms
+        by_rank = self.gather(norms.expand_dims(0))
+        return ops.select(self.sharded, self.of_rows(by_rank.transpose(1, 0)), norms)
+
+    def of_tensor(self, tensor: Tensor) -> Tensor:
+        # Rows first: one running sum, as in ops.L2Loss, is 4% off at 20 million elements.
+        if tensor.ndim > 1:
+            tensor = self.of_rows(tensor.reshape(tensor.shape[0], -1))
+        return self.of_rows(tensor.reshape(1, -1)).reshape(())
+
+    def of_rows(self, matrix: Tensor) -> Tensor:
+        if not self.wide:
+            return ops.sqrt(ops.square(matrix).sum(1))
+        largest = ops.abs(matrix).amax(1) + _TINY
+        return ops.sqrt(ops.square(matrix / largest.expand_dims(1)).sum(1)) * largest

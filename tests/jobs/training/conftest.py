@@ -1,0 +1,11 @@
+import contextlib
+
+import pytest
+
+from tests.support.trainers import Trainers
+
+
+@pytest.fixture(scope="session")
+def trainer(tmp_path_factory):
+    with contextlib.closing(Trainers(tmp_path_factory.mktemp("trainer"))) as trainers:
+        yield trainers

@@ -1,0 +1,38 @@
+"""A trainer that serves task after task, so that tests share one MindSpore import and one group.
+
+It is `python -m jobs.training` without the exit.
+"""
+
+import logging
+import socket
+import sys
+import traceback
+
+from jobs import channel
+from jobs.protocol import Outcome
+from jobs.training import backend, group
+from jobs.training.assembly import train
+from jobs.training.failures import explain
+from jobs.training.link import WorkerLink
+
+if __name__ == "__main__":
+    logging.basicConfig(stream=sys.stdout, format="%(message)s")
+    logging.getLogger("jobs").setLevel(logging.INFO)
+    link = WorkerLink(socket.socket(fileno=int(sys.argv[1])))
+    ranks = None
+    while True:
+        task = link.receive()
+        if not isinstance(task, channel.Train):
+            continue
+        link.stop_requested = False
+        if ranks is None:
+            ranks = group.Group(task.rank, task.spec.parallel.devices)
+            backend.bind(task.device)
+            if task.rendezvous:
+                group.join(task.device, task.rendezvous, size=ranks.size, rank=ranks.rank)
+        try:
+            outcome = train(task, link, ranks)
+        except Exception as error:
+            traceback.print_exc()
+            outcome = Outcome(status="failed", reason=explain(error))
+        link.send(channel.Finished(outcome=outcome))
