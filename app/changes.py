@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 # Commits in this process wake a waiter at once. Those of other processes are found by looking.
 POLL_SECONDS = 0.5
+CLOSING = "closing"
 
 
 class Watch:
@@ -44,11 +45,11 @@ class Changes:
     def close(self) -> None:
         """End every long poll, so that the server can shut down promptly."""
         self.closed = True
-        self.publish(list(self._watches))
+        self.publish([CLOSING])
 
     @contextmanager
     def watch(self, *topics: str) -> Iterator[Watch]:
-        watch = Watch()
+        watch, topics = Watch(), (*topics, CLOSING)
         for topic in topics:
             self._watches[topic] = self._watches.get(topic, frozenset()) | {watch}
         try:

@@ -3,17 +3,64 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.openapi.constants import REF_TEMPLATE
 
 from app import probes
+from app.chores import doing_chores
+from app.code import routes as code_routes
+from app.datasets import routes as dataset_routes
 from app.guards import Guards
-from app.problems import DOCUMENTED_PROBLEMS, handle_errors
+from app.jobs import result_routes
+from app.jobs import routes as job_routes
+from app.logs import routes as log_routes
+from app.metrics import routes as metric_routes
+from app.monitoring import routes as monitoring_routes
+from app.monitoring.latency import RequestTimer
+from app.problems import DOCUMENTED_PROBLEMS, ProblemDetails, handle_errors
 from app.service import Service
 from app.settings import Settings
+from app.tokens import routes as token_routes
+from app.weights import routes as weight_routes
+from app.workers import protocol_routes
+from app.workers import routes as worker_routes
 
-ROUTERS = (probes.router,)
+ROUTERS = (
+    job_routes.router,
+    result_routes.router,
+    metric_routes.router,
+    log_routes.router,
+    dataset_routes.router,
+    weight_routes.router,
+    code_routes.router,
+    token_routes.router,
+    worker_routes.router,
+    protocol_routes.router,
+    probes.router,
+    monitoring_routes.router,
+)
+EXPOSED_HEADERS = (
+    "Content-Disposition",
+    "Location",
+    "Retry-After",
+    "Metrics-Attempt",
+    "Metrics-Next",
+    "Metrics-Rewound-To",
+    "Weights-Round",
+    "Weights-Version",
+)
+
+
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        # FastAPI would list a model that it is told of under application/json.
+        schema = super().openapi()
+        problem = ProblemDetails.model_json_schema(ref_template=REF_TEMPLATE)
+        schema["components"]["schemas"] |= {**problem.pop("$defs"), "ProblemDetails": problem}
+        return schema
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -23,10 +70,11 @@ def create_app(settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
+        async with doing_chores(service):
+            yield
         service.database.engine.dispose()
 
-    app = FastAPI(
+    app = _Application(
         title="stepcell",
         summary="A training service for MindSpore: POST a job spec, poll its loss.",
         version=version("stepcell"),
@@ -46,6 +94,7 @@ def create_app(settings: Settings) -> FastAPI:
             allow_origins=settings.cors_origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["Location", "Retry-After", "Weights-Version", "Content-Disposition"],
+            expose_headers=EXPOSED_HEADERS,
         )
+    app.add_middleware(RequestTimer)
     return app

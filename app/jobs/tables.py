@@ -2,17 +2,17 @@
 
 from datetime import datetime
 from enum import StrEnum
-from functools import cached_property
+from functools import lru_cache
 from hashlib import sha256
 from typing import Annotated, Self
 
-from sqlalchemy import CheckConstraint, ForeignKey, Index, UniqueConstraint
+from sqlalchemy import CheckConstraint, ForeignKey, Index, Text, UniqueConstraint
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from app.problems import Problem
 from app.replies import Real
 from app.tables import Document, Serial, Table, utc_now
-from jobs.protocol import Message, Reason, RemoteFile, Rendezvous
+from jobs.protocol import CheckpointFiles, ExportFormat, Message, Reason, RemoteFile, Rendezvous
 from jobs.spec.job import DeviceKind, JobSpec
 
 
@@ -26,6 +26,8 @@ class State(StrEnum):
 
 
 ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
+# The `best_group` of jobs without a validated step, which come last.
+UNRANKED = 1000
 
 OwningJob = Annotated[
     str, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
@@ -42,16 +44,23 @@ class Demand(Message):
     modules: tuple[str, ...]
     """Those that the worker itself must allow."""
     code: bool
+    exchange: str | None
+    """The weight set in whose rounds the job may take part."""
 
     @classmethod
-    def of(cls, spec: JobSpec) -> Self:
-        modules = {target.module for target in spec.python_targets.values()}
+    def of(cls, spec: JobSpec, uploaded_modules: tuple[str, ...]) -> Self:
+        modules = {
+            target.module
+            for target in spec.python_targets.values()
+            if target.module.partition(".")[0] not in uploaded_modules
+        }
         return cls(
             kind=None if spec.device == "auto" else spec.device,
             devices=spec.parallel.devices,
             labels=dict(sorted(spec.worker_labels.items())),
-            modules=() if spec.code else tuple(sorted(modules)),
+            modules=tuple(sorted(modules)),
             code=spec.code is not None,
+            exchange=spec.exchange.weights if spec.exchange else None,
         )
 
     @property
@@ -100,33 +109,44 @@ class Job(Table):
     reason: Mapped[Reason | None] = mapped_column(Document(Reason))
     stop_reason: Mapped[Reason | None] = mapped_column(Document(Reason))
     """Set while a running job is asked to checkpoint and give its devices back."""
+    parked_until: Mapped[datetime | None] = mapped_column(index=True)
+    """It gave way while waiting for a round, and takes only devices that no other job wants."""
     attempt: Mapped[int] = mapped_column(default=0)
     restarts: Mapped[int] = mapped_column(default=0)
     rendezvous: Mapped[Rendezvous | None] = mapped_column(Document(Rendezvous))
 
     step: Mapped[int] = mapped_column(default=0)
     total_steps: Mapped[int | None]
-    step_ended: Mapped[float | None]
-    """When this attempt's last step ended, by its worker's clock."""
+    first_step: Mapped[int | None]
+    first_step_time: Mapped[float | None]
+    """This attempt's first step, and when it ended by the worker's clock."""
     seconds_per_step: Mapped[float | None]
-    latest: Mapped[dict[str, float]] = mapped_column(Document(dict[str, Real]), default=dict)
+    latest: Mapped[dict[str, float]] = mapped_column(Document(dict[str, int | Real]), default=dict)
     best_by: Mapped[str]
     best_step: Mapped[int | None]
-    best_group: Mapped[str]
-    best_rank: Mapped[float]
+    best_value: Mapped[float | None]
+    best_group: Mapped[int] = mapped_column(default=UNRANKED)
+    best_rank: Mapped[float] = mapped_column(default=0.0)
     """With `best_group`, the place in `sort=best`: lower is better."""
 
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
 
-    @cached_property
+    @property
     def spec(self) -> JobSpec:
-        return JobSpec.model_validate_json(self.spec_json)
+        return _read_spec(self.spec_json)
 
     @property
     def has_ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def file_owner(self) -> str:
+        return f"job {self.id}"
+
+    def ask_for(self, demand: Demand) -> None:
+        self.demand, self.demand_key = demand, demand.key
 
 
 class JobLabel(Table):
@@ -177,20 +197,35 @@ class StoredCheckpoint(Table):
     def file_owner(self) -> str:
         return f"checkpoint {self.job_id} {self.step}"
 
+    @property
+    def files(self) -> CheckpointFiles:
+        return CheckpointFiles(step=self.step, model=self.model, state=self.state)
+
+
+class ExportStatus(StrEnum):
+    WANTED = "wanted"
+    MAKING = "making"
+    READY = "ready"
+    FAILED = "failed"
+
 
 class Export(Table):
-    """A checkpoint in another format: wanted, being made, made or failed."""
+    """A checkpoint's model in another format."""
 
     __tablename__ = "exports"
 
     job_id: Mapped[OwningJob]
     step: Mapped[int] = mapped_column(primary_key=True)
-    format: Mapped[str] = mapped_column(primary_key=True)
+    format: Mapped[ExportFormat] = mapped_column(Text, primary_key=True)
     status: Mapped[str] = mapped_column(index=True)
     faults: Mapped[int] = mapped_column(default=0)
     file: Mapped[RemoteFile | None] = mapped_column(Document(RemoteFile))
     failure: Mapped[Reason | None] = mapped_column(Document(Reason))
-    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    changed_at: Mapped[datetime] = mapped_column(default=utc_now, onupdate=utc_now)
+
+    @property
+    def file_owner(self) -> str:
+        return f"export {self.job_id} {self.step} {self.format}"
 
 
 def job_topic(job_id: str) -> str:
@@ -198,11 +233,30 @@ def job_topic(job_id: str) -> str:
     return f"job {job_id}"
 
 
+def end_topic(job_id: str) -> str:
+    return f"end of job {job_id}"
+
+
+@lru_cache(maxsize=32)
+def _read_spec(text: str) -> JobSpec:
+    return JobSpec.model_validate_json(text)
+
+
+def lock_job(session: Session, job_id: str) -> Job | None:
+    """The job as it is now. Whoever changes a job or its leases locks it first."""
+    session.flush()
+    return session.get(Job, job_id, with_for_update=True, populate_existing=True)
+
+
+def relock(session: Session, job_id: str, state: State) -> Job | None:
+    """Lock a job that was seen in this state, unless it has moved on since."""
+    job = lock_job(session, job_id)
+    return job if job is not None and job.state == state else None
+
+
 def find_job(session: Session, job_id: str, *, lock: bool = False) -> Job:
-    """The job, or a 404. Whoever changes a job or its leases locks it first."""
-    if lock:
-        session.flush()
-    job = session.get(Job, job_id, with_for_update=lock or None, populate_existing=lock)
+    """The job, or a 404."""
+    job = lock_job(session, job_id) if lock else session.get(Job, job_id)
     if job is None:
         raise Problem(404, f"There is no job {job_id!r}.")
     return job

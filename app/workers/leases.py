@@ -5,12 +5,15 @@ from secrets import compare_digest
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.auth import needs
+from app.database import announce
 from app.jobs.tables import Job
 from app.problems import Problem
-from app.workers.tables import StoredLease
+from app.store import release
+from app.workers.tables import QUEUE, StoredLease, worker_topic
 from jobs.protocol import LEASE_TOKEN_HEADER
 
 
@@ -46,6 +49,25 @@ class LeaseKey:
         if not lease.active and not ended_too:
             raise lease_gone()
         return lease, job
+
+
+def end_lease(session: Session, lease: StoredLease) -> None:
+    """Free its devices, and have its worker kill whatever still runs on them."""
+    lease.active = False
+    for name in lease.uploads:
+        release(session, lease.upload_owner(name))
+    lease.uploads = {}
+    announce(session, QUEUE, worker_topic(lease.worker_id))
+
+
+def active_leases(session: Session, job: Job) -> list[StoredLease]:
+    query = select(StoredLease).where(StoredLease.job_id == job.id).order_by(StoredLease.id)
+    leases = session.scalars(query.execution_options(populate_existing=True))
+    return [lease for lease in leases if lease.active]
+
+
+def training_leases(session: Session, job: Job) -> list[StoredLease]:
+    return [lease for lease in active_leases(session, job) if lease.export_format is None]
 
 
 async def _lease_key(

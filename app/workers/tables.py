@@ -1,15 +1,19 @@
 """Workers and their leases, as they are stored."""
 
 from datetime import datetime
+from secrets import token_hex
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import ForeignKey, Index, Text
 from sqlalchemy.orm import Mapped, mapped_column
 
+from app.problems import invalid
 from app.tables import Document, Table, utc_now
 from jobs.protocol import ExportFormat, Placement, RemoteFile, WorkerInfo
 
 QUEUE = "queue"
 """The topic of whatever may let a waiting job or export start."""
+SCHEDULER_LOCK = "scheduler"
+"""Taken before all else by a transaction that may lock more than one job."""
 
 
 def worker_topic(worker_id: str) -> str:
@@ -31,8 +35,8 @@ class StoredLease(Table):
     __tablename__ = "leases"
     __table_args__ = (Index(None, "active", "worker_id"),)
 
-    id: Mapped[str] = mapped_column(primary_key=True)
-    token: Mapped[str]
+    id: Mapped[str] = mapped_column(primary_key=True, default=lambda: token_hex(12))
+    token: Mapped[str] = mapped_column(default=lambda: token_hex(32))
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
     attempt: Mapped[int]
     worker_id: Mapped[str]
@@ -40,7 +44,7 @@ class StoredLease(Table):
     placements: Mapped[tuple[Placement, ...]] = mapped_column(Document(tuple[Placement, ...]))
     checkpoint_step: Mapped[int | None]
     """The checkpoint to continue from, or to export."""
-    export_format: Mapped[ExportFormat | None] = mapped_column(Document(ExportFormat))
+    export_format: Mapped[ExportFormat | None] = mapped_column(Text)
 
     active: Mapped[bool] = mapped_column(default=True)
     accepted: Mapped[bool] = mapped_column(default=False)
@@ -61,3 +65,8 @@ class StoredLease(Table):
 
     def upload_owner(self, name: str) -> str:
         return f"lease {self.id} {name}"
+
+    def uploaded(self, name: str) -> RemoteFile:
+        if name not in self.uploads:
+            raise invalid("", f"the report needs the file {name}, which was not uploaded")
+        return self.uploads[name]

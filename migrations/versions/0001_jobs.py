@@ -46,17 +46,20 @@ def upgrade() -> None:
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("reason", sa.Text),
         sa.Column("stop_reason", sa.Text),
+        sa.Column("parked_until", sa.DateTime),
         sa.Column("attempt", sa.BigInteger, nullable=False),
         sa.Column("restarts", sa.BigInteger, nullable=False),
         sa.Column("rendezvous", sa.Text),
         sa.Column("step", sa.BigInteger, nullable=False),
         sa.Column("total_steps", sa.BigInteger),
-        sa.Column("step_ended", sa.Double),
+        sa.Column("first_step", sa.BigInteger),
+        sa.Column("first_step_time", sa.Double),
         sa.Column("seconds_per_step", sa.Double),
         sa.Column("latest", sa.Text, nullable=False),
         sa.Column("best_by", sa.Text, nullable=False),
         sa.Column("best_step", sa.BigInteger),
-        sa.Column("best_group", sa.Text, nullable=False),
+        sa.Column("best_value", sa.Double),
+        sa.Column("best_group", sa.BigInteger, nullable=False),
         sa.Column("best_rank", sa.Double, nullable=False),
         sa.Column("created_at", sa.DateTime, nullable=False),
         sa.Column("started_at", sa.DateTime),
@@ -72,6 +75,7 @@ def upgrade() -> None:
     op.create_index("ix_jobs_created_at_id", "jobs", ["created_at", "id"])
     op.create_index("ix_jobs_name_created_at_id", "jobs", ["name", "created_at", "id"])
     op.create_index("ix_jobs_owner_created_at_id", "jobs", ["owner", "created_at", "id"])
+    op.create_index("ix_jobs_parked_until", "jobs", ["parked_until"])
     op.create_index("ix_jobs_queue", "jobs", ["state", "demand_key", "urgency", "created_at", "id"])
     op.create_index("ix_jobs_state_created_at_id", "jobs", ["state", "created_at", "id"])
     op.create_table(
@@ -110,12 +114,12 @@ def upgrade() -> None:
         "exports",
         sa.Column("job_id", sa.Text, nullable=False),
         sa.Column("step", sa.BigInteger, nullable=False),
-        sa.Column("format", sa.Text, nullable=False),
+        sa.Column("format", sa.Text(), nullable=False),
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("faults", sa.BigInteger, nullable=False),
         sa.Column("file", sa.Text),
         sa.Column("failure", sa.Text),
-        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.Column("changed_at", sa.DateTime, nullable=False),
         sa.ForeignKeyConstraint(
             ["job_id"], ["jobs.id"], name="fk_exports_job_id", ondelete="CASCADE"
         ),
@@ -173,7 +177,7 @@ def upgrade() -> None:
         sa.Column("boot_id", sa.Text, nullable=False),
         sa.Column("placements", sa.Text, nullable=False),
         sa.Column("checkpoint_step", sa.BigInteger),
-        sa.Column("export_format", sa.Text),
+        sa.Column("export_format", sa.Text()),
         sa.Column("active", sa.Boolean, nullable=False),
         sa.Column("accepted", sa.Boolean, nullable=False),
         sa.Column("renewed_at", sa.DateTime, nullable=False),

@@ -32,7 +32,7 @@ class ProtocolLease:
         expect(self.send(**report), 204)
 
     def steps(self, first, last, **values):
-        """Report these steps. The loss is 1 / step unless given; a lone value is the last step's."""
+        """The loss is 1 / step unless given. A value that is no list is the last step's."""
         steps = list(range(first, last + 1))
         columns = {
             name: value if isinstance(value, list) else [*[None] * (len(steps) - 1), value]

@@ -1,0 +1,84 @@
+"""A job's checkpoints: adding one, choosing one, and which ones stay."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.jobs.progress import rank
+from app.jobs.tables import Export, ExportStatus, Job, StoredCheckpoint
+from app.problems import Problem
+from app.store import keep, release
+from jobs.protocol import CheckpointFiles
+
+
+def checkpoints_of(session: Session, job: Job) -> Sequence[StoredCheckpoint]:
+    """Oldest first."""
+    query = select(StoredCheckpoint).where(StoredCheckpoint.job_id == job.id)
+    return session.scalars(query.order_by(StoredCheckpoint.step)).all()
+
+
+def best_of(job: Job, checkpoints: Iterable[StoredCheckpoint]) -> StoredCheckpoint | None:
+    scored = [(rank(job.best_by, c.score), c.step, c) for c in checkpoints if c.score is not None]
+    return min(scored)[2] if scored else None
+
+
+def choose(session: Session, job: Job, which: Literal["last", "best"] | int) -> StoredCheckpoint:
+    """That checkpoint, or a 404 that says which there are."""
+    checkpoints = checkpoints_of(session, job)
+    if not checkpoints:
+        raise Problem(404, f"Job {job.id} has no checkpoint; its state is {job.state}.")
+    if which == "last":
+        return checkpoints[-1]
+    if which == "best":
+        if best := best_of(job, checkpoints):
+            return best
+        raise Problem(404, f"No checkpoint of job {job.id} has a {job.best_by}; ask for `last`.")
+    for checkpoint in checkpoints:
+        if checkpoint.step == which:
+            return checkpoint
+    steps = ", ".join(str(checkpoint.step) for checkpoint in checkpoints[-50:])
+    raise Problem(404, f"Job {job.id} has no checkpoint at step {which}; it has {steps}.")
+
+
+def add(session: Session, job: Job, files: CheckpointFiles, score: float | None) -> None:
+    checkpoint = session.get(StoredCheckpoint, (job.id, files.step))
+    if checkpoint is None:
+        checkpoint = StoredCheckpoint(job_id=job.id, step=files.step)
+    else:  # An attempt that stopped before its first step saves that step again.
+        release(session, checkpoint.file_owner)
+    checkpoint.model, checkpoint.state = files.model, files.state
+    if score is not None and math.isfinite(score):
+        checkpoint.score = score
+    session.add(checkpoint)
+    for file in (files.model, files.state):
+        keep(session, checkpoint.file_owner, file)
+
+
+def steps_to_retain(steps: Sequence[int], newest: int) -> set[int]:
+    """The `newest` last of these rising steps, and one more for each doubling of the distance."""
+    # Keeping the oldest of each band lets it age into the next; keeping the newest would not.
+    bands = {(steps[-1] - step).bit_length(): step for step in reversed(steps[:-newest])}
+    return {*steps[-newest:], *bands.values()}
+
+
+def prune(session: Session, job: Job) -> None:
+    checkpoints = checkpoints_of(session, job)
+    retained = steps_to_retain([c.step for c in checkpoints], job.spec.checkpoint.keep)
+    if best := best_of(job, checkpoints):
+        retained.add(best.step)
+    pending = Export.status.in_([ExportStatus.WANTED, ExportStatus.MAKING])
+    retained.update(session.scalars(select(Export.step).where(Export.job_id == job.id, pending)))
+    for checkpoint in checkpoints:
+        if checkpoint.step not in retained:
+            remove(session, checkpoint)
+
+
+def remove(session: Session, checkpoint: StoredCheckpoint) -> None:
+    query = select(Export).filter_by(job_id=checkpoint.job_id, step=checkpoint.step)
+    rows: list[StoredCheckpoint | Export] = [checkpoint, *session.scalars(query)]
+    for row in rows:
+        release(session, row.file_owner)
+        session.delete(row)

@@ -1,0 +1,120 @@
+"""A request's JSON or YAML as plain values, within stated limits."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import yaml
+from fastapi import Depends, Request
+from starlette.concurrency import run_in_threadpool
+
+from app.guards import allow_body
+from app.problems import invalid
+
+MAX_SPEC_BYTES = 256 * 2**10
+MAX_DEPTH = 64
+YAML_TYPES = {"application/yaml", "application/x-yaml", "text/yaml", "text/x-yaml"}
+TOO_DEEP = f"the document nests deeper than the limit of {MAX_DEPTH} levels"
+
+
+class _Loader(yaml.SafeLoader):
+    """Checks the size of the document with its aliases expanded, before anything expands them."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        budget, pending = MAX_SPEC_BYTES, [node]
+        while pending:
+            part = pending.pop()
+            if isinstance(part, yaml.MappingNode):
+                _refuse_repeats(key.value for key, _ in part.value if key.id == "scalar")
+                pending.extend(half for pair in part.value for half in pair)
+            elif isinstance(part, yaml.SequenceNode):
+                pending.extend(part.value)
+            budget -= max(1, len(part.value))
+            if budget < 0:
+                raise invalid("", f"its aliases expand past the limit of {MAX_SPEC_BYTES:,} bytes")
+        return super().construct_document(node)
+
+
+# PyYAML follows YAML 1.1, where 1e-3 is text and 2026-01-31 is not.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d{1,2}$"),
+    list("-+0123456789"),
+)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def parse_document(body: bytes, *, is_yaml: bool) -> dict[str, Any]:
+    try:
+        document = (
+            yaml.load(body, _Loader) if is_yaml else json.loads(body, object_pairs_hook=_object)
+        )
+    except RecursionError:
+        raise invalid("", TOO_DEEP) from None
+    # A scalar that does not fit its explicit YAML tag raises any of the last three.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        if is_yaml:
+            raise invalid("", f"the body is not YAML: {error}") from None
+        hint = "for YAML, send Content-Type: application/yaml"
+        raise invalid("", f"the body is not JSON: {error}; {hint}") from None
+    if not isinstance(document, dict):
+        raise invalid("", "the body must be an object with fields")
+    _check_values(document, MAX_DEPTH)
+    return document
+
+
+def merge_patch(target: object, patch: object) -> Any:
+    """RFC 7386, except that an object whose `type` changes is replaced as a whole."""
+    if not isinstance(patch, dict):
+        return patch
+    same_type = isinstance(target, dict) and patch.get("type") in (None, target.get("type"))
+    merged = (
+        dict(target) if isinstance(target, dict) and (same_type or "type" not in target) else {}
+    )
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge_patch(merged.get(key), value)
+    return merged
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    _refuse_repeats(key for key, _ in pairs)
+    return dict(pairs)
+
+
+def _refuse_repeats(keys: Iterable[str]) -> None:
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise invalid("", f"the key {key!r} appears twice in one object")
+
+
+def _check_values(value: object, levels_left: int) -> None:
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        raise invalid("", f"the text {value[:50]!a} is not valid Unicode")
+    if isinstance(value, dict | list):
+        if levels_left == 0:
+            raise invalid("", TOO_DEEP)
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_values(part, levels_left - 1)
+
+
+async def _read_document(request: Request) -> dict[str, Any]:
+    allow_body(request, MAX_SPEC_BYTES)
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    body = await request.body()
+    if not body.strip():
+        return {}
+    return await run_in_threadpool(parse_document, body, is_yaml=media_type in YAML_TYPES)
+
+
+RequestDocument = Annotated[dict[str, Any], Depends(_read_document)]
+
+
+def documented_body(schema: dict[str, Any], *, required: bool) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes a RequestDocument."""
+    content = {name: {"schema": schema} for name in ("application/json", "application/yaml")}
+    return {"requestBody": {"required": required, "content": content}}

@@ -1,0 +1,106 @@
+"""A new job that continues from another's checkpoint with a changed spec."""
+
+from typing import Any
+
+from app.jobs import checkpoints, progress, states
+from app.jobs.documents import merge_patch
+from app.jobs.resolving import check_allowed, resolve, stored_shapes
+from app.jobs.submitting import Submission, add_job, hold_checkpoint
+from app.jobs.tables import StoredCheckpoint, find_job
+from app.problems import Problem, invalid
+from app.service import Service
+from jobs.spec.base import Index, SpecModel
+from jobs.spec.checks import check_stored
+from jobs.spec.errors import FieldError, SpecError
+from jobs.spec.job import JobSpec, parse_spec
+from jobs.spec.plan import Plan, with_devices
+
+
+class ForkRequest(SpecModel):
+    step: Index | None = None
+    """Continue from the last checkpoint at or before this step; by default, from the last."""
+    spec: dict[str, Any] = {}
+    """A JSON merge patch on the job's spec, in which a changed `type` replaces its object."""
+
+
+def fork(service: Service, submission: Submission, parent_id: str, request: ForkRequest) -> str:
+    """Queue the new job, and return its id."""
+    with service.database.read() as session:
+        if earlier := submission.earlier_job(session):
+            return earlier
+        parent = find_job(session, parent_id)
+        parent_spec, stored = parent.spec, checkpoints.checkpoints_of(session, parent)
+    if parent.owner != submission.caller.name:
+        submission.caller.require("read")
+    if not stored:
+        raise Problem(409, f"Job {parent.id} has no checkpoint to fork from.")
+    early_enough = [each for each in stored if request.step is None or each.step <= request.step]
+    if not early_enough:
+        raise invalid("step", f"the earliest checkpoint is at step {stored[0].step}")
+    origin = early_enough[-1]
+
+    try:
+        spec = _patched(parent_spec, request.spec)
+        check_allowed(service, submission.caller, spec)
+        resolved = resolve(service, spec, continued=True)
+        _check_continues(service, resolved.plan, origin)
+    except SpecError as error:
+        first, *more = (FieldError(f"spec.{e.field}".rstrip("."), e.message) for e in error.errors)
+        raise SpecError(first.field, first.message, *more) from None
+
+    with service.database.write() as session:
+        if earlier := submission.take_turn(session):
+            return earlier
+        hold_checkpoint(session, origin)
+        message = f"Forked by {submission.caller.name} from step {origin.step} of {parent.id}."
+        job = add_job(session, submission, resolved, None, message)
+        job.parent_id, job.parent_step, job.step = parent.id, origin.step, origin.step
+        same_measure = all(
+            getattr(spec, part) == getattr(parent_spec, part) for part in ("data", "loss")
+        )
+        score = origin.score if same_measure and job.best_by == parent.best_by else None
+        checkpoints.add(session, job, origin.files, score)
+        if score is not None:
+            progress.record_score(session, job, origin.step, score)
+        states.note(session, find_job(session, parent.id), "forked", f"{job.id}: {message}")
+        return job.id
+
+
+def _patched(parent: JobSpec, patch: dict[str, Any]) -> JobSpec:
+    document = parent.model_dump(mode="json")
+    # What was filled in to suit one choice must not outlive that choice.
+    for old, new in (
+        (document["data"], patch.get("data")),
+        (document["data"]["validation"], _member(patch.get("data"), "validation")),
+    ):
+        if old and isinstance(new, dict) and new.get("dataset", old["dataset"]) != old["dataset"]:
+            old["version"] = None
+    spec = parse_spec(merge_patch(document, patch))
+    if spec.init != parent.init and spec.init is not None:
+        raise invalid(
+            "init", "a fork continues from its checkpoint; submit a new job to use `init`"
+        )
+    if _member(patch.get("parallel"), "mode") is None:
+        spec = with_devices(spec, spec.parallel.devices)
+    return spec
+
+
+def _member(section: object, key: str) -> object:
+    return section.get(key) if isinstance(section, dict) else None
+
+
+def _check_continues(service: Service, plan: Plan, origin: StoredCheckpoint) -> None:
+    next_step = plan.timeline.step_after(origin.step) if plan.timeline else origin.step + 1
+    if plan.total_steps is not None and next_step > plan.total_steps:
+        raise invalid(
+            "stop",
+            f"the job would end at step {plan.total_steps}, which leaves nothing to run after the "
+            f"checkpoint at step {origin.step}; raise `stop`, or fork from an earlier `step`",
+        )
+    if plan.tensors is not None:
+        stored = stored_shapes(service.store, origin.model)
+        names = [tensor.name for tensor in plan.tensors]
+        hint = "; to change the network, submit a new job with `init.job`"
+        check_stored(plan.tensors, names, stored, "network", hint)
+        if dropped := sorted(stored.keys() - set(names)):
+            raise invalid("network", f"has no place for the checkpoint's {dropped[0]!r}{hint}")

@@ -1,0 +1,82 @@
+"""A page of jobs, read along an index whatever the filter."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+from sqlalchemy import Select, literal, select, tuple_
+from sqlalchemy.orm import QueryableAttribute, Session, aliased, undefer
+
+from app.jobs.tables import Job, JobLabel, State
+from app.jobs.views import JobView
+from app.replies import Page, page, read_position
+from app.workers.scheduler import online_workers
+from jobs.spec.base import Index, Text
+
+_POSITIONS: dict[str, TypeAdapter[Any]] = {
+    "newest": TypeAdapter(
+        tuple[
+            Annotated[AwareDatetime, Field(gt=datetime(2000, 1, 1), lt=datetime(9000, 1, 1))], Text
+        ]
+    ),
+    "best": TypeAdapter(tuple[Index, float, Text]),
+}
+
+
+class JobQuery(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    state: list[State] = []
+    """Any of these states."""
+    label: Annotated[list[Annotated[str, Field(pattern="=")]], Field(max_length=16)] = []
+    """`key=value`; all must match."""
+    name: str | None = None
+    """The exact name."""
+    owner: str | None = None
+    sort: Literal["newest", "best"] = "newest"
+    """`best` groups jobs by `best.metric` and puts the best of each first."""
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    after: Annotated[str | None, Field(max_length=1024)] = None
+    """The `next` of the last page."""
+
+
+def list_page(session: Session, query: JobQuery) -> Page[JobView]:
+    statement, order = _filtered(query)
+    newest = query.sort == "newest"
+    if not newest:
+        order = (Job.best_group, Job.best_rank, Job.id)
+    if query.after is not None:
+        values = read_position(query.after, _POSITIONS[query.sort])
+        position = tuple_(
+            *(literal(v, column.type) for v, column in zip(values, order, strict=True))
+        )
+        statement = statement.where(
+            tuple_(*order) < position if newest else tuple_(*order) > position
+        )
+    statement = statement.order_by(*(column.desc() if newest else column for column in order))
+    jobs = session.scalars(statement.options(undefer(Job.spec_json)).limit(query.limit + 1)).all()
+    workers = [worker.info for worker in online_workers(session)]
+    return page(
+        jobs,
+        query.limit,
+        lambda job: JobView.of(job, workers),
+        lambda job: (job.created_at, job.id) if newest else (job.best_group, job.best_rank, job.id),
+    )
+
+
+def _filtered(query: JobQuery) -> tuple[Select[Job], tuple[QueryableAttribute[Any], ...]]:
+    """The matching jobs, and the columns that order them by age most cheaply."""
+    statement, age = select(Job), (Job.created_at, Job.id)
+    if query.state:
+        statement = statement.where(Job.state.in_(set(query.state)))
+    if query.name is not None:
+        statement = statement.where(Job.name == query.name)
+    if query.owner is not None:
+        statement = statement.where(Job.owner == query.owner)
+    for pair in query.label:
+        key, _, value = pair.partition("=")
+        label = aliased(JobLabel)
+        statement = statement.join(label, label.job_id == Job.id)
+        statement = statement.where(label.key == key, label.value == value)
+        age = (label.created_at, label.job_id)
+    return statement, age

@@ -1,0 +1,153 @@
+"""Looks up what a spec names, pins its versions, and checks the spec against it."""
+
+import json
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from app.auth import Caller
+from app.code.routes import require_code_allowed
+from app.code.tables import CodeUpload
+from app.datasets import catalog
+from app.datasets.tables import DatasetVersion
+from app.jobs import checkpoints
+from app.jobs.pins import PinKind
+from app.jobs.tables import Demand, Inputs, StoredCheckpoint, find_job
+from app.problems import Problem, invalid
+from app.service import Service
+from app.store import Store
+from app.weights.exchange import check_exchange
+from app.weights.tables import WeightVersion
+from app.weights.versions import find_version
+from jobs.protocol import RemoteFile
+from jobs.spec.base import suggest
+from jobs.spec.feed import Shape
+from jobs.spec.job import Init, JobSpec
+from jobs.spec.plan import Plan, Resources, plan_job
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resolved:
+    plan: Plan
+    demand: Demand
+    inputs: Inputs
+    """Without a weight set's `init` file, which is written only for a job that is submitted."""
+    pins: frozenset[tuple[PinKind, str, int]]
+    init_checkpoint: StoredCheckpoint | None
+
+
+def check_allowed(service: Service, caller: Caller, spec: JobSpec) -> None:
+    if caller.max_priority is not None and spec.priority > caller.max_priority:
+        raise Problem(
+            403, f"The priority {spec.priority} is above this token's limit, {caller.max_priority}."
+        )
+    if spec.code is not None:
+        require_code_allowed(service.settings)
+        caller.require("code")
+
+
+def resolve(service: Service, spec: JobSpec, *, continued: bool = False) -> Resolved:
+    """A `continued` job starts from a checkpoint of its own, so its `init` is not looked up."""
+    data, init = spec.data, None if continued else spec.init
+    training = validation = weights = checkpoint = None
+    with service.database.read() as session:
+        if data.dataset is not None:
+            training = _dataset(session, "data", data.dataset, data.version)
+            data = _with(data, version=training.version)
+        if (held_out := data.validation) and held_out.dataset is not None:
+            validation = _dataset(session, "data.validation", held_out.dataset, held_out.version)
+            data = _with(data, validation=_with(held_out, version=validation.version))
+        if init and init.weights is not None:
+            weights = _init_weights(session, init.weights, init.version)
+            spec = _with(spec, init=_with(init, version=weights.version))
+        if init and init.job is not None:
+            checkpoint = _init_checkpoint(session, init.job, init)
+            spec = _with(spec, init=_with(init, checkpoint=checkpoint.step))
+        exchanged = check_exchange(session, spec.exchange) if spec.exchange else None
+        code = _code(session, spec)
+
+    init_tensors = weights.shapes if weights else None
+    if checkpoint:
+        init_tensors = stored_shapes(service.store, checkpoint.model)
+    plan = plan_job(
+        _with(spec, data=data),
+        Resources(
+            dataset=training.description if training else None,
+            validation_dataset=validation.description if validation else None,
+            init_tensors=init_tensors,
+            exchange_tensors=exchanged.shapes if exchanged else None,
+        ),
+    )
+    pins: set[tuple[PinKind, str, int]] = set()
+    pins.update(("dataset", found.name, found.version) for found in (training, validation) if found)
+    pins.update(("weights", found.name, found.version) for found in (weights, exchanged) if found)
+    return Resolved(
+        plan=plan,
+        demand=Demand.of(plan.spec, code.modules if code else ()),
+        inputs=Inputs(
+            dataset=training.file if training else None,
+            validation_dataset=validation.file if validation else None,
+            init_weights=checkpoint.model if checkpoint else None,
+            code=RemoteFile(sha256=code.sha256, size=code.size) if code else None,
+        ),
+        pins=frozenset(pins),
+        init_checkpoint=checkpoint,
+    )
+
+
+def stored_shapes(store: Store, model: RemoteFile) -> dict[str, Shape]:
+    """From the header of a safetensors file, without fetching the rest."""
+    with store.open(model) as file:
+        header = json.loads(file.read(min(model.size, int.from_bytes(file.read(8), "little"))))
+    header.pop("__metadata__", None)
+    return {name: tuple(entry["shape"]) for name, entry in header.items()}
+
+
+def _with(model: Model, **changes: object) -> Model:
+    return model.model_copy(update=changes)
+
+
+def _dataset(session: Session, section: str, name: str, version: int | None) -> DatasetVersion:
+    if found := catalog.find(session, name, version):
+        return found
+    if newest := catalog.find(session, name):
+        message = f"{name} has no version {version}; the newest is {newest.version}"
+        raise invalid(f"{section}.version", message)
+    choices = suggest(name, catalog.names(session))
+    raise invalid(f"{section}.dataset", f"there is no dataset {name!r}; {choices}")
+
+
+def _init_weights(session: Session, name: str, version: int | None) -> WeightVersion:
+    if found := find_version(session, name, version):
+        return found
+    if newest := find_version(session, name):
+        message = f"{name} has no version {version}; the newest is {newest.version}"
+        raise invalid("init.version", message)
+    raise invalid("init.weights", f"there is no weight set {name!r}; PUT /v1/weights/{name} first")
+
+
+def _init_checkpoint(session: Session, job_id: str, init: Init) -> StoredCheckpoint:
+    try:
+        which = "last" if init.checkpoint is None else init.checkpoint
+        return checkpoints.choose(session, find_job(session, job_id), which)
+    except Problem as problem:
+        field = "init.checkpoint" if init.checkpoint is not None else "init.job"
+        raise invalid(field, problem.detail) from None
+
+
+def _code(session: Session, spec: JobSpec) -> CodeUpload | None:
+    if spec.code is None:
+        return None
+    code = session.get(CodeUpload, spec.code.sha256)
+    if code is None:
+        raise invalid("code.sha256", "no upload has this hash; POST /v1/code first")
+    packages = {path: t.module.partition(".")[0] for path, t in spec.python_targets.items()}
+    if packages and not set(packages.values()) & set(code.modules):
+        path, package = next(iter(packages.items()))
+        choices = suggest(package, list(code.modules))
+        raise invalid(f"{path}.target", f"the uploaded code has no module {package!r}; {choices}")
+    return code

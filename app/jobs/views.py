@@ -1,0 +1,167 @@
+"""Jobs, and what belongs to them, as the API shows them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Self
+
+from app.jobs.tables import Job, State
+from app.replies import Real, Reply
+from app.workers.placement import why_no_worker
+from jobs.protocol import Reason, ReasonCode, WorkerInfo
+from jobs.spec.feed import Feed, Shape
+from jobs.spec.job import JobSpec
+from jobs.spec.plan import Plan
+
+
+class Best(Reply):
+    step: int
+    metric: str
+    """The spec's `checkpoint.best_by`."""
+    value: float
+
+
+class Parent(Reply):
+    id: str
+    step: int
+    """Of the checkpoint that the fork began with."""
+
+
+class JobView(Reply):
+    id: str
+    name: str | None
+    owner: str
+    """The name of the token that submitted it."""
+    labels: dict[str, str]
+    state: State
+    reason: Reason | None
+    """Why it waits, why it is stopping, or why it ended."""
+    attempt: int
+    """How often it has been given devices."""
+    restarts: int
+    """How much of `max_restarts` it has used."""
+    step: int
+    """The last step that is stored."""
+    total_steps: int | None
+    """Null until a trainer has measured a `python` source."""
+    eta_seconds: float | None
+    """For a running job, at this attempt's pace so far."""
+    latest: dict[str, int | Real]
+    """Each metric's last value."""
+    best: Best | None
+    """The best validated step."""
+    parent: Parent | None
+    """What it was forked from."""
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    spec: JobSpec
+    """With every default filled in, and every version pinned."""
+
+    @classmethod
+    def of(cls, job: Job, workers: Sequence[WorkerInfo]) -> Self:
+        best = parent = None
+        if job.best_step is not None and job.best_value is not None:
+            best = Best(step=job.best_step, metric=job.best_by, value=job.best_value)
+        if job.parent_id is not None and job.parent_step is not None:
+            parent = Parent(id=job.parent_id, step=job.parent_step)
+        return cls(
+            id=job.id,
+            name=job.name,
+            owner=job.owner,
+            labels=job.spec.labels,
+            state=State(job.state),
+            reason=reason_of(job, workers),
+            attempt=job.attempt,
+            restarts=job.restarts,
+            step=job.step,
+            total_steps=job.total_steps,
+            eta_seconds=_eta_seconds(job),
+            latest=job.latest,
+            best=best,
+            parent=parent,
+            created_at=job.created_at,
+            started_at=job.started_at,
+            ended_at=job.ended_at,
+            spec=job.spec,
+        )
+
+
+def reason_of(job: Job, workers: Sequence[WorkerInfo]) -> Reason | None:
+    """A queued job's reason follows the workers, so it is worked out when asked for."""
+    if job.state != State.QUEUED:
+        return job.reason
+    if impossible := why_no_worker(job.demand, workers):
+        before = f"{job.reason.message} " if job.reason else ""
+        return Reason(code=impossible.code, message=before + impossible.message)
+    message = f"Waiting for {job.demand.devices} free device(s)."
+    return job.reason or Reason(code=ReasonCode.WAITING_FOR_DEVICES, message=message)
+
+
+def _eta_seconds(job: Job) -> float | None:
+    if job.state != State.RUNNING or job.total_steps is None or job.seconds_per_step is None:
+        return None
+    return round(max(0, job.total_steps - job.step) * job.seconds_per_step, 1)
+
+
+class LayerView(Reply):
+    name: str
+    type: str
+    field: str
+    """Where the spec describes it."""
+    output_shape: Shape
+    """Without the batch axis."""
+    parameter_count: int
+
+
+class PlanView(Reply):
+    """What is null depends on a `python` target, which only a trainer can load."""
+
+    spec: JobSpec
+    feed: Feed | None
+    layers: list[LayerView] | None
+    tensors: dict[str, Shape] | None
+    """The shape of each parameter and running statistic, by the name that patterns match."""
+    parameter_count: int | None
+    steps_per_epoch: int | None
+    total_steps: int | None
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        layers = [
+            LayerView(
+                name=layer.name,
+                type=layer.layer.type,
+                field=layer.field,
+                output_shape=layer.output_shape,
+                parameter_count=sum(t.size for t in layer.tensors if not t.statistic),
+            )
+            for layer in plan.layers or ()
+        ]
+        return cls(
+            spec=plan.spec,
+            feed=plan.feed,
+            layers=None if plan.layers is None else layers,
+            tensors=None if plan.tensors is None else {t.name: t.shape for t in plan.tensors},
+            parameter_count=plan.parameter_count,
+            steps_per_epoch=plan.steps_per_epoch,
+            total_steps=plan.total_steps,
+        )
+
+
+class EventView(Reply):
+    time: datetime
+    type: str
+    """The new state, for a change of state."""
+    message: str
+    attempt: int
+    step: int | None
+
+
+class CheckpointView(Reply):
+    step: int
+    created_at: datetime
+    size: int
+    """In bytes, with the optimizer's state."""
+    score: float | None
+    """The value of `checkpoint.best_by`, if this step was validated."""
+    best: bool

@@ -1,0 +1,135 @@
+"""A worker's claim: its heartbeat, and the difference from what it should hold."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from app.database import lock
+from app.jobs import states
+from app.jobs.tables import Job, State, StoredCheckpoint, lock_job, relock
+from app.tables import utc_now
+from app.workers.reports import conclude
+from app.workers.scheduler import schedule
+from app.workers.tables import SCHEDULER_LOCK, StoredLease, Worker
+from jobs.protocol import (
+    Assignment,
+    Claim,
+    ExportAssignment,
+    Orders,
+    Outcome,
+    Reason,
+    ReasonCode,
+    TrainingAssignment,
+)
+
+
+def check_in(session: Session, claim: Claim, lease_seconds: float) -> None:
+    lock(session, SCHEDULER_LOCK)
+    worker, held = claim.worker, {lease.id for lease in claim.holding}
+    known = session.get(Worker, worker.id)
+    if known and known.info.boot_id == worker.boot_id and known.info.draining:
+        worker = known.info  # An abandoned claim can arrive after the one that replaced it.
+    online = bool(held) or not worker.draining
+    session.merge(Worker(id=worker.id, info=worker, online=online, last_seen=utc_now()))
+    for lease in _leases_of(session, worker.id):
+        if lease.boot_id != worker.boot_id:
+            message = f"The worker on {worker.host} restarted."
+            revoke(session, lease, Reason(code=ReasonCode.WORKER_RESTARTED, message=message))
+            continue
+        if lease.id in held and not lease.accepted and lock_job(session, lease.job_id):
+            lease.accepted = True
+        if worker.draining:
+            _drain(session, lease, worker.host)
+    schedule(session, lease_seconds)
+    # Last, since whoever holds a lease's row must not go on to wait for a job's.
+    session.execute(
+        update(StoredLease)
+        .where(StoredLease.active, StoredLease.worker_id == worker.id)
+        .where(StoredLease.id.in_(held) | ~StoredLease.accepted)
+        .values(renewed_at=utc_now())
+    )
+
+
+def revoke(session: Session, lease: StoredLease, reason: Reason) -> None:
+    """Take a lease from a worker that is gone. One that never reached it costs no restart."""
+    if job := lock_job(session, lease.job_id):
+        session.refresh(lease)
+        if lease.active:
+            outcome = Outcome(status="failed" if lease.accepted else "stopped", reason=reason)
+            conclude(session, lease, job, outcome)
+
+
+def orders_for(session: Session, claim: Claim, lease_seconds: float) -> Orders:
+    leases = {
+        lease.id: lease
+        for lease in _leases_of(session, claim.worker.id)
+        if lease.boot_id == claim.worker.boot_id
+    }
+    held = {lease.id: lease for lease in claim.holding}
+    kill = [lease_id for lease_id in held if lease_id not in leases]
+    dying = [session.get(StoredLease, lease_id) for lease_id in kill]
+    start, stop = [], []
+    for lease in leases.values():
+        job = session.get_one(Job, lease.job_id)
+        if lease.id in held:
+            if lease.leads and job.stop_reason and not held[lease.id].stopping:
+                stop.append(lease.id)
+        # A lease that the worker accepted and then dropped cannot begin again; it expires.
+        elif not lease.accepted and _can_begin(lease, job, dying):
+            start.append(assignment(session, lease, job))
+    return Orders(
+        lease_seconds=lease_seconds, start=tuple(start), stop=tuple(stop), kill=tuple(kill)
+    )
+
+
+def assignment(session: Session, lease: StoredLease, job: Job) -> Assignment:
+    checkpoint = None
+    if lease.checkpoint_step is not None:
+        checkpoint = session.get(StoredCheckpoint, (job.id, lease.checkpoint_step))
+    if lease.export_format is not None:
+        assert checkpoint is not None, "retention spares a checkpoint while it is exported"
+        return ExportAssignment(
+            id=lease.id,
+            token=lease.token,
+            job_id=job.id,
+            spec=job.spec,
+            code=job.inputs.code,
+            format=lease.export_format,
+            model=checkpoint.model,
+        )
+    return TrainingAssignment(
+        id=lease.id,
+        token=lease.token,
+        job_id=job.id,
+        spec=job.spec,
+        attempt=lease.attempt,
+        placements=lease.placements,
+        rendezvous=None if lease.leads else job.rendezvous,
+        checkpoint=checkpoint.files if checkpoint else None,
+        **dict(job.inputs),
+    )
+
+
+def _leases_of(session: Session, worker_id: str) -> Sequence[StoredLease]:
+    query = select(StoredLease).where(StoredLease.active, StoredLease.worker_id == worker_id)
+    return session.scalars(query).all()
+
+
+def _can_begin(lease: StoredLease, job: Job, dying: list[StoredLease | None]) -> bool:
+    if lease.export_format is not None:
+        return True
+    devices = {placement.device for placement in lease.placements}
+    # A deleted job's lease leaves no record of its devices, so it could be on any.
+    if any(old is None or any(p.device in devices for p in old.placements) for old in dying):
+        return False
+    return lease.leads or job.rendezvous is not None
+
+
+def _drain(session: Session, lease: StoredLease, host: str) -> None:
+    message = f"The worker on {host} is shutting down."
+    reason = Reason(code=ReasonCode.WORKER_DRAINED, message=message)
+    if not lease.accepted:
+        revoke(session, lease, reason)
+    elif lease.placements and (job := relock(session, lease.job_id, State.RUNNING)):
+        states.ask_to_stop(session, job, reason)

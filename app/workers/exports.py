@@ -1,0 +1,89 @@
+"""Models in formats that only a worker can write."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.database import announce
+from app.jobs.tables import Export, ExportStatus, Job, lock_job
+from app.store import keep
+from app.tables import utc_now
+from app.workers.leases import end_lease
+from app.workers.placement import accepts
+from app.workers.tables import QUEUE, StoredLease, worker_topic
+from jobs.protocol import RETRIED_FAULTS, ExportFormat, Outcome, WorkerInfo
+
+EXPORT_UPLOAD = "export"
+MAX_FAULTS = 3
+# Long enough for all who poll to see the failure; a later request tries afresh.
+FAILURE_MEMORY = timedelta(seconds=60)
+
+
+def want_export(session: Session, job: Job, step: int, format: ExportFormat) -> Export:
+    """The export of this checkpoint, queued if there is none."""
+    export = session.get(Export, (job.id, step, format))
+    if export is None or (
+        export.status == ExportStatus.FAILED and utc_now() - export.changed_at > FAILURE_MEMORY
+    ):
+        export = session.merge(
+            Export(
+                job_id=job.id,
+                step=step,
+                format=format,
+                status=ExportStatus.WANTED,
+                faults=0,
+                failure=None,
+            )
+        )
+        announce(session, QUEUE)
+    return export
+
+
+def can_export(worker: WorkerInfo, job: Job) -> bool:
+    # Labels pick hardware, which an export ignores, or hosts where the job's own code can run.
+    own_code = job.demand.code or job.demand.modules
+    return accepts(worker, job.demand if own_code else job.demand.model_copy(update={"labels": {}}))
+
+
+def assign_exports(session: Session, workers: Sequence[WorkerInfo]) -> None:
+    """Hand out the waiting exports, at most one at a time to each worker."""
+    waiting = select(Export, Job).join(Job).where(Export.status == ExportStatus.WANTED)
+    rows = session.execute(waiting.order_by(Export.changed_at)).all()
+    if not rows:
+        return
+    exporting = StoredLease.active & StoredLease.export_format.is_not(None)
+    busy = set(session.scalars(select(StoredLease.worker_id).where(exporting)))
+    for export, job in rows:
+        worker = next((w for w in workers if w.id not in busy and can_export(w, job)), None)
+        if worker is None or lock_job(session, job.id) is None:
+            continue
+        busy.add(worker.id)
+        export.status = ExportStatus.MAKING
+        session.add(
+            StoredLease(
+                job_id=job.id,
+                attempt=job.attempt,
+                worker_id=worker.id,
+                boot_id=worker.boot_id,
+                placements=(),
+                checkpoint_step=export.step,
+                export_format=export.format,
+            )
+        )
+        announce(session, worker_topic(worker.id))
+
+
+def finish_export(session: Session, lease: StoredLease, outcome: Outcome) -> None:
+    export = session.get_one(Export, (lease.job_id, lease.checkpoint_step, lease.export_format))
+    if outcome.status == "succeeded":
+        export.status, export.file = ExportStatus.READY, lease.uploaded(EXPORT_UPLOAD)
+        keep(session, export.file_owner, export.file)
+    elif outcome.status == "stopped":
+        export.status = ExportStatus.WANTED
+    elif outcome.reason.code in RETRIED_FAULTS and export.faults < MAX_FAULTS:
+        export.status, export.faults = ExportStatus.WANTED, export.faults + 1
+    else:
+        export.status, export.failure = ExportStatus.FAILED, outcome.reason
+    end_lease(session, lease)

@@ -1,0 +1,131 @@
+"""Which devices a job gets, and who has to make room. Pure: no database, no clock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from app.jobs.tables import Demand
+from jobs.protocol import Device, Reason, ReasonCode, WorkerInfo
+from jobs.spec.job import DeviceKind
+
+ACCELERATORS: tuple[DeviceKind, ...] = ("ascend", "gpu")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holder:
+    """The running job on a device."""
+
+    job_id: str
+    priority: int
+    submitted: datetime
+    leaving: bool
+    waits_on: str | None
+    """The weight set whose round it is waiting for."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Slot:
+    worker: WorkerInfo
+    device: Device
+    holder: Holder | None = None
+
+
+def accepts(worker: WorkerInfo, demand: Demand) -> bool:
+    return not worker.draining and _has_labels(worker, demand) and _may_import(worker, demand)
+
+
+def usable_kinds(demand: Demand, workers: Sequence[WorkerInfo]) -> list[DeviceKind]:
+    """The kinds of device of which these workers have enough for the job, busy or not."""
+    counts = _device_counts(demand, workers)
+    return [kind for kind in _wanted_kinds(demand, counts) if counts[kind] >= demand.devices]
+
+
+def why_no_worker(demand: Demand, workers: Sequence[WorkerInfo]) -> Reason | None:
+    """Why these workers could not run the job even if they were idle."""
+    if usable_kinds(demand, workers):
+        return None
+    workers = [worker for worker in workers if not worker.draining]
+    labelled = [worker for worker in workers if _has_labels(worker, demand)]
+    if not workers:
+        message = "No worker is connected."
+    elif not labelled:
+        labels = " ".join(f"--label {key}={value}" for key, value in demand.labels.items())
+        message = f"No worker was started with {labels}."
+    elif not any(_may_import(worker, demand) for worker in labelled):
+        flags = [f"--allow-module {module}" for module in demand.modules]
+        flags += ["--allow-code"] if demand.code else []
+        message = f"No worker that fits was started with {' '.join(flags)}."
+    else:
+        counts = _device_counts(demand, workers)
+        kind = max(_wanted_kinds(demand, counts), key=lambda kind: counts[kind])
+        message = (
+            f"The job needs {demand.devices} {kind} device(s), and the workers that could take it "
+            f"have {counts[kind]}."
+        )
+    return Reason(code=ReasonCode.NO_WORKER, message=message)
+
+
+def gang(free: Sequence[Slot], count: int) -> list[Slot] | None:
+    """`count` of these slots in rank order, as close together as they come, or None."""
+    if len(free) < count:
+        return None
+    by_worker = defaultdict(list)
+    for slot in free:
+        by_worker[slot.worker.id].append(slot)
+    # The tightest fit leaves whole workers free for large jobs.
+    if fitting := [slots for slots in by_worker.values() if len(slots) >= count]:
+        return min(fitting, key=len)[:count]
+    on_host = Counter(slot.worker.host for slot in free)
+
+    def roomiest_first(slot: Slot) -> tuple[int, str, int, str]:
+        worker = slot.worker
+        return -on_host[worker.host], worker.host, -len(by_worker[worker.id]), worker.id
+
+    return sorted(free, key=roomiest_first)[:count]
+
+
+def is_coming_free(slot: Slot) -> bool:
+    return slot.holder is None or slot.holder.leaving
+
+
+def victims(slots: Sequence[Slot], demand: Demand, priority: int) -> list[Holder]:
+    """The jobs that must give up some of these slots, all of one kind, for this one to start."""
+    short = demand.devices - sum(is_coming_free(slot) for slot in slots)
+    held = Counter(slot.holder for slot in slots if slot.holder and not slot.holder.leaving)
+    # These may be waiting for the very job that they keep from starting.
+    idle = [holder for holder in held if demand.exchange and holder.waits_on == demand.exchange]
+    lower = [holder for holder in held if holder.priority < priority and holder not in idle]
+    candidates = idle + sorted(
+        lower, key=lambda holder: (holder.priority, -holder.submitted.timestamp())
+    )
+    spare = sum(held[holder] for holder in candidates) - short
+    if spare < 0:
+        return idle
+    chosen = []
+    for holder in reversed(candidates):
+        if held[holder] <= spare:
+            spare -= held[holder]
+        else:
+            chosen.append(holder)
+    return chosen
+
+
+def _device_counts(demand: Demand, workers: Sequence[WorkerInfo]) -> Counter[DeviceKind]:
+    return Counter(d.kind for worker in workers if accepts(worker, demand) for d in worker.devices)
+
+
+def _wanted_kinds(demand: Demand, counts: Counter[DeviceKind]) -> list[DeviceKind]:
+    if demand.kind is not None:
+        return [demand.kind]
+    return [kind for kind in ACCELERATORS if counts[kind]] or ["cpu"]
+
+
+def _has_labels(worker: WorkerInfo, demand: Demand) -> bool:
+    return demand.labels.items() <= worker.labels.items()
+
+
+def _may_import(worker: WorkerInfo, demand: Demand) -> bool:
+    packages = tuple(f"{package}." for package in worker.allowed_modules)
+    allowed = all(f"{module}.".startswith(packages) for module in demand.modules)
+    return allowed and (worker.allow_code or not demand.code)

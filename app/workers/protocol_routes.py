@@ -1,0 +1,108 @@
+"""The routes of `jobs.protocol`, less those of weight exchange."""
+
+from pathlib import Path
+from typing import Literal
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
+
+from app.auth import needs
+from app.guards import allow_body
+from app.problems import Problem, invalid
+from app.service import CurrentService, Service
+from app.workers.claims import assignment, check_in, orders_for
+from app.workers.exports import EXPORT_UPLOAD
+from app.workers.leases import CurrentLease, LeaseKey, lease_router
+from app.workers.reports import apply_report, record_upload
+from app.workers.tables import worker_topic
+from jobs.protocol import PROTOCOL_VERSION, Claim, Orders, RemoteFile, Report
+from jobs.spec.base import Index
+from jobs.spec.errors import SpecError
+
+MAX_REPORT_BYTES = 64 * 2**20
+MAX_CHECKPOINT_BYTES = 2**40
+
+router = APIRouter(include_in_schema=False)
+leased = lease_router()
+
+
+@router.post("/v1/worker/claim", dependencies=[Depends(needs("worker"))])
+async def claim_work(claim: Claim, service: CurrentService) -> Orders:
+    if claim.protocol_version != PROTOCOL_VERSION:
+        message = f"the service speaks version {PROTOCOL_VERSION}; run the same stepcell on both"
+        raise invalid("protocol_version", message)
+    lease_seconds = service.settings.lease_seconds
+
+    def renew() -> None:
+        with service.database.write() as session:
+            check_in(session, claim, lease_seconds)
+
+    def look() -> Orders:
+        with service.database.read() as session:
+            return orders_for(session, claim, lease_seconds)
+
+    await run_in_threadpool(renew)
+    return await service.changes.wait_for(
+        worker_topic(claim.worker.id),
+        look,
+        lambda orders: orders.start or orders.stop or orders.kill,
+        min(claim.wait_seconds, lease_seconds / 3),
+    )
+
+
+@leased.post("/reports", status_code=204)
+async def take_report(request: Request, key: CurrentLease, service: CurrentService) -> None:
+    def apply(body: bytes) -> None:
+        try:
+            report = Report.model_validate_json(body)
+        except ValidationError as error:
+            raise SpecError.from_validation(error, None) from None
+        with service.database.write() as session:
+            apply_report(session, key, report, service.settings)
+
+    allow_body(request, MAX_REPORT_BYTES)
+    await run_in_threadpool(apply, await request.body())
+
+
+@leased.get("/files/{sha256}")
+def download_file(sha256: str, key: CurrentLease, service: CurrentService) -> Response:
+    with service.database.read() as session:
+        given = assignment(session, *key.open(session))
+    for _, value in [*given, *(getattr(given, "checkpoint", None) or ())]:
+        if isinstance(value, RemoteFile) and value.sha256 == sha256:
+            return service.store.response(value)
+    raise Problem(404, "The lease's assignment names no such file.")
+
+
+@leased.put("/checkpoints/{step}/{part}", status_code=204)
+async def upload_checkpoint(
+    step: Index,
+    part: Literal["model", "state"],
+    request: Request,
+    key: CurrentLease,
+    service: CurrentService,
+) -> None:
+    await _upload(service, request, key, f"{step}/{part}")
+
+
+@leased.put("/export", status_code=204)
+async def upload_export(request: Request, key: CurrentLease, service: CurrentService) -> None:
+    await _upload(service, request, key, EXPORT_UPLOAD)
+
+
+async def _upload(service: Service, request: Request, key: LeaseKey, name: str) -> None:
+    def check_lease() -> None:
+        with service.database.read() as session:
+            key.open(session)
+
+    def store(path: Path) -> None:
+        with service.store.adding(path) as file, service.database.write() as session:
+            record_upload(session, key, name, file)
+
+    await run_in_threadpool(check_lease)
+    async with service.store.receive(request, MAX_CHECKPOINT_BYTES) as path:
+        await run_in_threadpool(store, path)
+
+
+router.include_router(leased)
