@@ -50,13 +50,13 @@ class Job(TypedDict):
 class Layer(TypedDict):
     name: str
     type: str
-    shape: list[int]
-    parameters: int
+    output_shape: list[int]
+    parameter_count: int
 
 
 class Plan(TypedDict):
     layers: list[Layer] | None
-    parameters: int | None
+    parameter_count: int | None
     total_steps: int | None
 
 
@@ -78,6 +78,7 @@ class Upload(TypedDict):
     name: str
     version: int
     rows: NotRequired[int]
+    notes: NotRequired[list[str]]
     parameters: NotRequired[int]
 
 

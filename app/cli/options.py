@@ -57,11 +57,11 @@ AllowCode = Annotated[
 ]
 
 
-def key_values(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
-    parsed = {}
+def key_values(pairs: Sequence[str] | None, flag: str) -> list[tuple[str, str]]:
+    parsed = []
     for pair in pairs or ():
         key, equals, value = pair.partition("=")
         if not key or not equals:
             raise typer.BadParameter(f"expected KEY=VALUE, not {pair!r}", param_hint=flag)
-        parsed[key] = value
+        parsed.append((key, value))
     return parsed

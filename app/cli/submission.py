@@ -71,28 +71,28 @@ def _read(path: Path) -> tuple[bytes, str]:
     return body, "application/json" if path.suffix.lower() == ".json" else "application/yaml"
 
 
-def _parse(body: bytes, media_type: str) -> Any:
-    import yaml
+def _parse(body: bytes, media_type: str) -> dict[str, Any]:
+    """With the service's own reader, so that a file means the same with and without --set."""
+    from app.jobs.documents import parse_document
+    from jobs.spec.errors import SpecError
 
     try:
-        return json.loads(body) if media_type == "application/json" else yaml.safe_load(body)
-    except (ValueError, yaml.YAMLError) as error:
-        raise CommandError(str(error)) from None
+        return parse_document(body, is_yaml=media_type == "application/yaml")
+    except SpecError as error:
+        raise CommandError(error.errors[0].message) from None
 
 
 def _changed(
-    client: Client, document: object, changes: list[str] | None, code: Path | None
+    client: Client, document: dict[str, Any], changes: list[str] | None, code: Path | None
 ) -> dict[str, Any]:
-    if not isinstance(document, dict):
-        raise CommandError("a spec is a mapping of fields, such as `network:` and `data:`")
-    for field, value in options.key_values(changes, "--set").items():
+    for field, value in options.key_values(changes, "--set"):
         *parents, name = field.split(".")
         section = document
         for parent in parents:
             section = section.setdefault(parent, {})
             if not isinstance(section, dict):
                 raise CommandError(f"--set {field}: {parent} has no fields; set it as a whole")
-        section[name] = _parse(value.encode(), "application/yaml")
+        section[name] = _parse(f"value: {value}".encode(), "application/yaml")["value"]
     if code:
         document["code"] = {"sha256": _upload_code(client, code)}
     return document
@@ -121,8 +121,11 @@ def _show_plan(plan: Plan) -> None:
     if layers := plan["layers"]:
         say_table(
             ("LAYER", "TYPE", "OUTPUT", "PARAMETERS"),
-            [(each["name"], each["type"], each["shape"], each["parameters"]) for each in layers],
+            [
+                (each["name"], each["type"], each["output_shape"], each["parameter_count"])
+                for each in layers
+            ],
         )
-    counts = {"parameters": plan["parameters"], "steps": plan["total_steps"]}
+    counts = {"parameters": plan["parameter_count"], "steps": plan["total_steps"]}
     known = [f"{count:,} {what}" for what, count in counts.items() if count is not None]
     say(", ".join(["The spec is valid", *known]))

@@ -18,8 +18,8 @@ from app.client import Client
 
 _WEIGHT_FORMATS = ("safetensors", "ckpt")
 _FORMAT_BY_ENDING = {
-    r"\.(tar(\.\w+)?|tgz)": "tar",
-    r"(ubyte|\.idx)(\.gz)?": "idx",
+    r"\.(tar|tgz)": "tar",
+    r"(ubyte|\.idx)": "idx",
     r"\.txt": "text",
     r"\.(parquet|pq)": "parquet",
     **{rf"\.{name}": name for name in ("npz", "csv", "tsv", "zip", *_WEIGHT_FORMATS)},
@@ -46,7 +46,9 @@ def upload(
     token: options.Token = None,
 ) -> None:
     """Store a dataset or a weight set, as a new version of NAME."""
-    client, query = Client(server, token), options.key_values(reader_options, "--option")
+    client = Client(server, token)
+    pairs = options.key_values(reader_options, "--option")
+    query = {key: [value for other, value in pairs if other == key] for key, _ in pairs}
     with TemporaryDirectory(prefix="stepcell-") as scratch:
         file = paths[0]
         file.stat()  # A missing file is the error to name, not its unknown format.
@@ -59,12 +61,14 @@ def upload(
             stored = client.upload("weights", name, _read(file), query)
             what = f"weights {name} version {stored['version']}: {stored['parameters']:,} values"
         else:
-            stored = client.upload("datasets", name, _read(file), query | {"format": file_format})
+            stored = client.upload("datasets", name, _read(file), {**query, "format": file_format})
             what = f"dataset {name} version {stored['version']}: {stored['rows']:,} rows"
     if as_json:
         say_json(stored)
     else:
         say(what)
+        for remark in stored.get("notes", ()):
+            say(f"  {remark}")
 
 
 def download(
@@ -101,7 +105,7 @@ def download(
 
 def _format_of(file: Path) -> str:
     for ending, name in _FORMAT_BY_ENDING.items():
-        if re.search(f"{ending}$", file.name, re.IGNORECASE):
+        if re.search(rf"{ending}(\.(gz|bz2|xz))?$", file.name, re.IGNORECASE):
             return name
     raise CommandError(f"the name {file.name} does not tell its format; give --format")
 

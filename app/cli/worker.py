@@ -46,7 +46,7 @@ def worker(
             devices=devices,
             cpu_slots=cpu_slots,
             address=address,
-            labels=options.key_values(labels, "--label"),
+            labels=dict(options.key_values(labels, "--label")),
             allowed_modules=tuple(allowed_modules or ()),
             allow_code=allow_code,
             stall_seconds=stall_seconds,

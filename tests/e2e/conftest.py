@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.cluster import ENDED, Cluster
+from tests.support.cluster import ENDED, Cluster, stateful_spec
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +17,9 @@ def cluster(shared_cluster):
     for job in shared_cluster.call("GET", "/v1/jobs").json()["items"]:
         if job["state"] not in ENDED:
             shared_cluster.http.post(f"/v1/jobs/{job['id']}/cancel")
+
+
+@pytest.fixture(scope="session")
+def undisturbed(shared_cluster):
+    """The losses and weights of `stateful_spec()` when nothing happens to it."""
+    return shared_cluster.result(shared_cluster.submit(stateful_spec()))

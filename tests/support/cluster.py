@@ -44,6 +44,28 @@ def digits_spec(**changes):
     } | changes
 
 
+def stateful_spec(steps=2500, **changes):
+    """A job with all that a resume could get wrong. Its checkpoints fall in mid-epoch."""
+    layers = [
+        {"type": "dense", "units": 32},
+        {"type": "batch_norm"},
+        {"type": "relu"},
+        {"type": "dropout", "p": 0.25},
+        {"type": "dense", "units": 10},
+    ]
+    schedule = {"type": "cosine", "warmup_steps": 50}
+    return (
+        digits_spec(
+            network={"type": "sequential", "layers": layers},
+            optimizer={"type": "adam", "lr": 0.003, "schedule": schedule},
+            clip={"type": "percentile"},
+            stop={"steps": steps},
+            checkpoint={"every_steps": 250},
+        )
+        | changes
+    )
+
+
 class Program:
     """A `stepcell` command that can be killed and started again, and whose offspring is known."""
 
@@ -69,9 +91,15 @@ class Program:
         self.process.kill()
         self.process.wait()
 
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def stop(self):
         """SIGTERM; returns the exit code."""
-        self.process.send_signal(signal.SIGCONT)
+        self.thaw()
         self.process.terminate()
         try:
             return self.process.wait(90)
@@ -100,7 +128,7 @@ class Program:
 class Cluster:
     """One service, with tokens on, and the workers that are added to it."""
 
-    def __init__(self, folder, host="127.0.0.1", prefix=(), **settings):
+    def __init__(self, folder, host="127.0.0.1", **settings):
         """`settings` become STEPCELL_* variables, as in `lease_seconds=2`."""
         self.folder = Path(folder)
         self.token = ADMIN_TOKEN
@@ -118,7 +146,6 @@ class Cluster:
             ["serve", "--no-worker", "--allow-code", "--host", host, "--port", port],
             self.folder / "service.log",
             {f"STEPCELL_{name.upper()}": str(value) for name, value in settings.items() if value},
-            prefix,
         )
 
     def __enter__(self):
@@ -216,6 +243,18 @@ class Cluster:
 
     def model(self, job_id, **query):
         return load(self.call("GET", f"/v1/jobs/{job_id}/model", params=query).content)
+
+    def result(self, job_id):
+        """Once the job has succeeded, all that must come out the same bit for bit."""
+        self.succeed(job_id)
+        weights = {name: tensor.tobytes() for name, tensor in self.model(job_id).items()}
+        return self.losses(job_id), weights
+
+    def wait_for_checkpoint(self, job_id):
+        """Until the job is some steps past a checkpoint."""
+        self.wait(job_id, lambda _: self.items(job_id, "checkpoints"))
+        saved = max(checkpoint["step"] for checkpoint in self.items(job_id, "checkpoints"))
+        self.wait(job_id, lambda job: job["step"] > saved)
 
     def items(self, job_id, kind):
         """All of a job's `logs`, `events` or `checkpoints`."""
