@@ -1,0 +1,1 @@
+"""Every step's values: how they are stored, thinned and served."""

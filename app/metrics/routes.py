@@ -1,0 +1,140 @@
+"""A job's steps, to poll, download or follow."""
+
+from collections.abc import AsyncIterator, Iterator
+from tempfile import SpooledTemporaryFile
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic_core import to_json
+from sqlalchemy import Connection
+from starlette.concurrency import run_in_threadpool
+
+from app.auth import needs
+from app.jobs.tables import ENDED, Job, find_job, job_topic
+from app.metrics import formats
+from app.metrics.reading import (
+    DEFAULT_LIMIT,
+    Page,
+    every_step,
+    metric_names,
+    read_page,
+    select_steps,
+)
+from app.metrics.schemas import (
+    CURSOR_PATTERN,
+    JobStatus,
+    Metrics,
+    MetricsQuery,
+    Point,
+    StreamQuery,
+)
+from app.service import CurrentService, Service
+from app.store import CHUNK_BYTES
+
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["metrics"], dependencies=[Depends(needs("read"))])
+
+
+@router.get(
+    "/metrics",
+    response_model=Metrics | list[Point],
+    responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
+)
+def read_metrics(
+    id: str, query: Annotated[MetricsQuery, Query()], service: CurrentService
+) -> Response:
+    """The job's steps: page by page, or thinned to `max_points` without losing a spike."""
+    with service.database.read() as session:
+        find_job(session, id)
+        if query.format != "json":
+            return _table(session.connection(), id, query)
+        page = read_page(session.connection(), id, query)
+    return Response(_page_json(page, query), media_type="application/json")
+
+
+def _page_json(page: Page, query: StreamQuery) -> str:
+    return (
+        f'{{"points":[{formats.json_points(page.curve, query.nonfinite)}],"next":"{page.next}",'
+        f'"attempt":{page.next.attempt},"rewound_to":{page.rewound_to or "null"}}}'
+    )
+
+
+def _table(connection: Connection, job_id: str, query: MetricsQuery) -> Response:
+    selection = select_steps(connection, job_id, query)
+    if query.limit is None and query.max_points is None:
+        parts, cursor = every_step(connection, selection), selection.end
+    else:
+        page = read_page(connection, job_id, query)
+        parts, cursor = iter([page.curve]), page.next
+    if query.format == "csv":
+        text = formats.csv_table(parts, metric_names(connection, selection), query.nonfinite)
+    else:
+        text = formats.json_array(parts, query.nonfinite)
+
+    # Written out first, so that a slow download keeps no transaction open.
+    spool = SpooledTemporaryFile(max_size=4 * CHUNK_BYTES)  # noqa: SIM115
+    for piece in text:
+        spool.write(piece.encode())
+    headers = {
+        "Content-Length": str(spool.tell()),
+        "Metrics-Next": str(cursor),
+        "Metrics-Attempt": str(cursor.attempt),
+    }
+    if selection.rewound_to is not None:
+        headers["Metrics-Rewound-To"] = str(selection.rewound_to)
+
+    def chunks() -> Iterator[bytes]:
+        with spool:
+            spool.seek(0)
+            while chunk := spool.read(CHUNK_BYTES):
+                yield chunk
+
+    media_type = "text/csv" if query.format == "csv" else "application/json"
+    return StreamingResponse(chunks(), headers=headers, media_type=media_type)
+
+
+def _existing_job(id: str, service: CurrentService) -> str:
+    """A dependency, since a stream that has begun can no longer be a 404."""
+    with service.database.read() as session:
+        return find_job(session, id).id
+
+
+@router.get("/stream", response_class=EventSourceResponse)
+async def stream_job(
+    job_id: Annotated[str, Depends(_existing_job)],
+    query: Annotated[StreamQuery, Query()],
+    service: CurrentService,
+    last_event_id: Annotated[str | None, Header(pattern=CURSOR_PATTERN)] = None,
+) -> AsyncIterator[ServerSentEvent]:
+    """Server-sent events. `steps` carries what `/metrics` would return, and its id is that `next`.
+    `state` carries `{state, reason, attempt}`. The stream ends after an ended job's `state`."""
+    wanted = MetricsQuery(after=last_event_id or query.after, names=query.names)
+    told = None
+    with service.changes.watch(job_topic(job_id)) as watch:
+        while not service.changes.closed:
+            found = await run_in_threadpool(_look, service, job_id, wanted)
+            if found is None:
+                return
+            status, page = found
+            wanted = wanted.model_copy(update={"after": str(page.next)})
+            if page.curve or page.rewound_to:
+                data = await run_in_threadpool(_page_json, page, query)
+                yield ServerSentEvent(event="steps", id=str(page.next), raw_data=data)
+            if len(page.curve) == DEFAULT_LIMIT:
+                continue
+            if status != told:
+                told = status
+                data = to_json(status).decode()
+                yield ServerSentEvent(event="state", id=str(page.next), raw_data=data)
+            if status.state in ENDED:
+                return
+            await watch.wait()
+
+
+def _look(service: Service, job_id: str, query: MetricsQuery) -> tuple[JobStatus, Page] | None:
+    with service.database.read() as session:
+        job = session.get(Job, job_id)
+        if job is None:  # Deleted meanwhile.
+            return None
+        return JobStatus.model_validate(job), read_page(session.connection(), job_id, query)

@@ -1,0 +1,80 @@
+"""Reading and writing safetensors as raw bytes, a tensor at a time, whatever their type."""
+
+import json
+import mmap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from app.problems import invalid
+from app.replies import Reply
+
+MAX_TENSORS = 20_000
+MAX_HEADER_BYTES = 8 * 2**20
+# The types that can be averaged. The others, such as BF16, can only be stored.
+NUMPY_TYPES = {
+    "F16": "<f2", "F32": "<f4", "F64": "<f8", "BOOL": "?",
+    "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8",
+    "U8": "u1", "U16": "<u2", "U32": "<u4", "U64": "<u8",
+}  # fmt: skip
+
+
+class TensorInfo(Reply):
+    dtype: str
+    """As safetensors spells it, such as `F32`."""
+    shape: tuple[int, ...]
+    size: int
+    """In bytes."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor:
+    info: TensorInfo
+    data: memoryview
+
+
+def map_file(path: Path) -> dict[str, Tensor]:
+    """The tensors of a safetensors file, left on disk. A 422 if it is not one."""
+    try:
+        safe_open(path, framework="numpy")
+    except SafetensorError as error:
+        raise invalid("body", f"not a safetensors file ({error})") from None
+    with path.open("rb") as file:
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    header_size = int.from_bytes(content[:8], "little")
+    if header_size > MAX_HEADER_BYTES:
+        raise invalid("body", f"the header is over the limit of {MAX_HEADER_BYTES:,} bytes")
+    header, body = json.loads(bytes(content[8 : 8 + header_size])), content[8 + header_size :]
+    header.pop("__metadata__", None)
+    if not 1 <= len(header) <= MAX_TENSORS:
+        raise invalid("body", f"holds {len(header):,} tensors; send 1 to {MAX_TENSORS:,}")
+    tensors = {}
+    for name, entry in header.items():
+        data = body[slice(*entry["data_offsets"])]
+        info = TensorInfo(dtype=entry["dtype"], shape=entry["shape"], size=len(data))
+        tensors[name] = Tensor(info=info, data=data)
+    return tensors
+
+
+def file_header(tensors: Mapping[str, TensorInfo]) -> bytes:
+    """What precedes these tensors' bytes, in this order, in a safetensors file."""
+    entries, offset = {}, 0
+    for name, info in tensors.items():
+        bounds = (offset, offset + info.size)
+        entries[name] = {"dtype": info.dtype, "shape": info.shape, "data_offsets": bounds}
+        offset += info.size
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def as_array(info: TensorInfo, data: bytes | memoryview) -> NDArray[Any]:
+    return np.frombuffer(data, NUMPY_TYPES[info.dtype])

@@ -1,0 +1,134 @@
+"""Finding, adding and pruning the versions of a weight set."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sqlalchemy import bindparam, delete, select
+from sqlalchemy.orm import Session
+
+from app.database import announce
+from app.jobs.pins import lock_pins, pins_on
+from app.problems import Problem, invalid
+from app.service import Service
+from app.weights import contents
+from app.weights.tables import (
+    Manifest,
+    RoundUpdate,
+    TensorEntry,
+    WeightSet,
+    WeightVersion,
+    weights_topic,
+)
+from app.weights.tensors import TensorInfo
+from jobs.spec.base import suggest
+
+KEPT_VERSIONS = 10
+# Pruning reads every manifest of a set, which is too dear for a job that pushes at each step.
+PRUNE_EVERY = 10
+
+_NEWEST = (
+    select(WeightVersion)
+    .where(WeightVersion.name == bindparam("set"))
+    .order_by(WeightVersion.version.desc())
+    .limit(1)
+)
+
+
+def find_set(session: Session, name: str) -> WeightSet:
+    if (weights := session.get(WeightSet, name)) is None:
+        raise Problem(404, f"There is no weight set {name!r}.")
+    return weights
+
+
+def lock_set(session: Session, name: str) -> WeightSet | None:
+    """Every change of a set begins here. It shares its lock with jobs that would pin a version."""
+    lock_pins(session, "weights", name)
+    return session.get(WeightSet, name)
+
+
+def find_locked_set(session: Session, name: str) -> WeightSet:
+    return lock_set(session, name) or find_set(session, name)
+
+
+def find_version(session: Session, name: str, version: int | None = None) -> WeightVersion | None:
+    """That version, or the newest."""
+    if version is None:
+        return session.scalar(_NEWEST, {"set": name})
+    return session.get(WeightVersion, (name, version))
+
+
+def require_version(session: Session, name: str, version: int | None = None) -> WeightVersion:
+    if found := find_version(session, name, version):
+        return found
+    newest = find_set(session, name).version
+    if version is not None and version < newest:
+        raise Problem(410, f"Version {version} of {name} has been pruned.", version=newest)
+    raise Problem(404, f"{name} has no version {version} yet.", version=newest)
+
+
+def write_version(service: Service, name: str, version: int, path: Path) -> None:
+    """Write a version as one safetensors file."""
+    with service.database.read() as session:
+        entries = require_version(session, name, version).manifest.tensors
+        download = contents.download(session, name, entries, entries)
+    with path.open("wb") as file:
+        file.writelines(download.file_chunks(service.store))
+
+
+def check_fit(sent: Mapping[str, TensorInfo], version: WeightVersion) -> None:
+    """Refuse tensors that the set does not have in just that type and shape."""
+    known = version.manifest.tensors
+    for name, info in sent.items():
+        if name not in known:
+            choices = suggest(name, list(known))
+            raise invalid("body", f"{version.name} has no tensor {name!r}; {choices}")
+        if (info.dtype, info.shape) != (known[name].dtype, known[name].shape):
+            raise invalid("body", f"{name} is {info}, but {known[name]} in {version.name}")
+
+
+def overwrite(session: Session, weights: WeightSet, staged: contents.Staged, source: str) -> None:
+    """Add a version in which only the staged tensors are new."""
+    current = require_version(session, weights.name)
+    check_fit(staged.entries, current)
+    _add(session, weights, staged, current.manifest.tensors | staged.entries, source)
+
+
+def replace(session: Session, weights: WeightSet, staged: contents.Staged, source: str) -> None:
+    """Add a version with the staged tensors alone."""
+    _add(session, weights, staged, staged.entries, source)
+
+
+def _add(
+    session: Session,
+    weights: WeightSet,
+    staged: contents.Staged,
+    tensors: dict[str, TensorEntry],
+    source: str,
+) -> None:
+    contents.save(session, weights.name, staged)
+    weights.version += 1
+    manifest = Manifest(tensors=tensors)
+    session.add(
+        WeightVersion(name=weights.name, version=weights.version, source=source, manifest=manifest)
+    )
+    if weights.version % PRUNE_EVERY == 0:
+        prune(session, weights)
+    announce(session, weights_topic(weights.name))
+
+
+def prune(session: Session, weights: WeightSet) -> None:
+    """Drop old versions that no unfinished job pins, and the tensors that nothing needs."""
+    name = weights.name
+    pinned = {pin.version for pin in pins_on(session, "weights", name)}
+    old = WeightVersion.version <= weights.version - KEPT_VERSIONS
+    session.execute(
+        delete(WeightVersion).where(
+            WeightVersion.name == name, old, WeightVersion.version.not_in(pinned)
+        )
+    )
+    manifests = [
+        *session.scalars(select(WeightVersion.manifest).where(WeightVersion.name == name)),
+        *session.scalars(select(RoundUpdate.manifest).where(RoundUpdate.name == name)),
+    ]
+    needed = {entry.sha256 for manifest in manifests for entry in manifest.tensors.values()}
+    contents.discard_all_but(session, name, needed)

@@ -1,0 +1,56 @@
+"""Weight sets as callers see them."""
+
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.store import Store
+from app.weights import rounds
+from app.weights.contents import Download
+from app.weights.schemas import Phase, Round, WeightDescription, WeightSummary
+from app.weights.tables import WeightSet, WeightVersion
+from app.weights.versions import require_version
+
+MEDIA_TYPE = "application/octet-stream"
+
+
+def summarise(weights: WeightSet, version: WeightVersion) -> WeightSummary:
+    return WeightSummary(
+        name=weights.name,
+        version=version.version,
+        created_at=version.created_at,
+        source=version.source,
+        parameters=version.parameters,
+        size=sum(entry.size for entry in version.manifest.tensors.values()),
+        policy=weights.policy,
+    )
+
+
+def describe(session: Session, weights: WeightSet, number: int | None = None) -> WeightDescription:
+    version = require_version(session, weights.name, number)
+    kept = session.scalars(select(WeightVersion.version).where(WeightVersion.name == weights.name))
+    return WeightDescription(
+        **vars(summarise(weights, version)),
+        tensors=dict(sorted(version.manifest.tensors.items())),
+        versions=sorted(kept),
+        round=_round(session, weights) if weights.policy else None,
+    )
+
+
+def _round(session: Session, weights: WeightSet) -> Round:
+    return Round(
+        number=weights.round,
+        phase=Phase(weights.phase),
+        version=weights.phase_version,
+        clients=rounds.clients_in(session, weights.name),
+        deadline=rounds.deadline(weights),
+    )
+
+
+def safetensors_response(store: Store, download: Download, headers: dict[str, str]) -> Response:
+    chunks = download.file_chunks(store)
+    if not download.needs_store:  # Streaming costs a thread switch per chunk.
+        return Response(b"".join(chunks), headers=headers, media_type=MEDIA_TYPE)
+    headers = {**headers, "Content-Length": str(download.size)}
+    return StreamingResponse(chunks, headers=headers, media_type=MEDIA_TYPE)
