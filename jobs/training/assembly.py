@@ -1,30 +1,35 @@
 """Builds everything that a Train task needs, and runs it."""
 
 import contextlib
-import logging
 
 from jobs.channel import Train
-from jobs.data.batches import Source, open_batches
+from jobs.data.batches import Batches, open_batches
 from jobs.protocol import Outcome
-from jobs.spec.base import PythonTarget
-from jobs.spec.errors import SpecError
-from jobs.spec.plan import plan_for_feed
+from jobs.spec.checks import check_exchange
+from jobs.spec.losses import NetworkLoss, PythonLoss
+from jobs.spec.networks import PythonNetwork
+from jobs.spec.plan import Plan, plan_for_feed
 from jobs.training.backend import tune_for_convolutions
 from jobs.training.group import Group
 from jobs.training.link import WorkerLink
 from jobs.training.loop import Run
 from jobs.training.losses import build_loss
+from jobs.training.model import Model
 from jobs.training.networks import build_model
 from jobs.training.objective import Objective
-
-log = logging.getLogger(__name__)
-
-
-def _load_source(target: PythonTarget, field: str) -> Source:
-    raise SpecError(field, "this worker cannot load python targets")
+from jobs.training.own_code.cells import ReturnedLoss
+from jobs.training.own_code.loss import build_own_loss
+from jobs.training.own_code.modules import OwnCode
+from jobs.training.own_code.network import build_own_model
 
 
 def train(task: Train, link: WorkerLink, group: Group) -> Outcome:
+    code = OwnCode(task, task.folder)
+    with code.blamed():
+        return _train(task, code, link, group)
+
+
+def _train(task: Train, code: OwnCode, link: WorkerLink, group: Group) -> Outcome:
     spec = task.spec
     batches = open_batches(
         spec.data,
@@ -32,14 +37,28 @@ def train(task: Train, link: WorkerLink, group: Group) -> Outcome:
         classification=spec.loss.takes_labels,
         dataset=task.dataset,
         validation_dataset=task.validation_dataset,
-        load_source=_load_source,
+        load_source=code.source,
     )
     with contextlib.closing(batches):
         plan = plan_for_feed(spec, batches.feed)
         convolves = plan.layers is None or any("conv" in each.layer.type for each in plan.layers)
         if task.device.kind == "cpu" and convolves:
             tune_for_convolutions()
-        model = build_model(plan, group)
-        objective = Objective(model.cell, build_loss(spec), len(batches.feed.inputs))
+        if isinstance(spec.network, PythonNetwork):
+            plan, model = build_own_model(code, plan, batches, group)
+        else:
+            model = build_model(plan, group)
+        check_exchange(spec, list(model.tensors.values()), stored=None)
+        objective = _objective(code, plan, batches, model)
         objective.set_train(True)
         return Run(task, plan, batches, model, objective, link).train()
+
+
+def _objective(code: OwnCode, plan: Plan, batches: Batches, model: Model) -> Objective:
+    inputs = len(batches.feed.inputs)
+    match plan.spec.loss:
+        case NetworkLoss():
+            return Objective(model.cell, ReturnedLoss(), inputs, network_takes_target=True)
+        case PythonLoss():
+            return Objective(model.cell, build_own_loss(code, plan, batches, model), inputs)
+    return Objective(model.cell, build_loss(plan.spec), inputs)

@@ -1,0 +1,73 @@
+"""Fits the user's cells to the calling conventions of the built-in ones."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mindspore as ms
+from mindspore import Tensor, nn
+
+from jobs.spec.errors import SpecError
+
+_FLOAT32_CELLS = (
+    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LayerNorm, nn.GroupNorm),
+    *(nn.LSTM, nn.GRU, nn.RNN, nn.LossBase),
+)
+
+
+def in_float32(output: Any) -> Any:
+    if isinstance(output, Tensor):
+        return output.astype(ms.float32) if output.dtype == ms.float16 else output
+    if isinstance(output, (tuple, list)):
+        return tuple([in_float32(part) for part in output])
+    return output
+
+
+def loss_of(returned: Any) -> Any:
+    """MindSpore's convention: what follows the loss in a tuple is not differentiated."""
+    return returned[0] if isinstance(returned, (tuple, list)) else returned
+
+
+class OwnNetwork(nn.Cell):
+    def __init__(self, cell: nn.Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self.cell = cell
+
+    def construct(self, inputs: tuple[Tensor, ...], masks: tuple[Tensor, ...]) -> Any:
+        return in_float32(self.cell(*inputs))
+
+
+class OwnLoss(nn.Cell):
+    def __init__(self, cell: nn.Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self.cell = cell
+
+    def construct(self, output: Any, target: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
+        return loss_of(self.cell(output, target)).astype(ms.float32).mean()
+
+
+class ReturnedLoss(nn.Cell):
+    """For a network that returns its loss."""
+
+    def construct(self, output: Any, target: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
+        return loss_of(output).astype(ms.float32).mean()
+
+
+def compute_in_float16(cell: nn.Cell) -> None:
+    """Casts happen where a cell is entered and a parameter is read, so weights stay float32."""
+    cell.to_float(ms.float16)
+    for _, part in cell.cells_and_names():
+        if isinstance(part, _FLOAT32_CELLS):
+            part.to_float(ms.float32)
+
+
+def check_arguments(method: Callable[..., object], arguments: Sequence[str], field: str) -> None:
+    signature = inspect.signature(method)
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise SpecError(
+            field,
+            f"{method.__qualname__} takes ({', '.join(signature.parameters)}), "
+            f"but is given ({', '.join(arguments)})",
+        ) from None
