@@ -20,9 +20,9 @@ from app.logs import routes as log_routes
 from app.metrics import routes as metric_routes
 from app.monitoring import routes as monitoring_routes
 from app.monitoring.latency import RequestTimer
-from app.problems import DOCUMENTED_PROBLEMS, ProblemDetails, handle_errors
+from app.problems import DOCUMENTED_PROBLEMS, Problem, ProblemDetails, handle_errors
 from app.service import Service
-from app.settings import Settings
+from app.settings import Settings, StartupError
 from app.tokens import routes as token_routes
 from app.weights import routes as weight_routes
 from app.workers import protocol_routes
@@ -67,6 +67,12 @@ def create_app(settings: Settings) -> FastAPI:
     """Migrate the database and build the application, or raise a StartupError."""
     service = Service(settings)
     service.database.migrate()
+    try:
+        service.store.check()
+    except (Problem, OSError) as error:
+        raise StartupError(
+            f"cannot use the file store: {getattr(error, 'detail', error)}"
+        ) from None
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from sqlalchemy import select
@@ -58,10 +59,13 @@ def add(session: Session, job: Job, files: CheckpointFiles, score: float | None)
 
 
 def steps_to_retain(steps: Sequence[int], newest: int) -> set[int]:
-    """The `newest` last of these rising steps, and one more for each doubling of the distance."""
-    # Keeping the oldest of each band lets it age into the next; keeping the newest would not.
-    bands = {(steps[-1] - step).bit_length(): step for step in reversed(steps[:-newest])}
-    return {*steps[-newest:], *bands.values()}
+    """The first of these rising steps, the `newest` last, and in between enough that no gap is
+    more than twice as long as its distance from the end. That distance only grows."""
+    retained = [steps[0]]
+    for step, following in pairwise(steps[1 : max(0, len(steps) - newest + 1)]):
+        if following - retained[-1] > 2 * (steps[-1] - following):
+            retained.append(step)
+    return {*retained, *steps[-newest:]}
 
 
 def prune(session: Session, job: Job) -> None:

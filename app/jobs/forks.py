@@ -55,10 +55,7 @@ def fork(service: Service, submission: Submission, parent_id: str, request: Fork
         message = f"Forked by {submission.caller.name} from step {origin.step} of {parent.id}."
         job = add_job(session, submission, resolved, None, message)
         job.parent_id, job.parent_step, job.step = parent.id, origin.step, origin.step
-        same_measure = all(
-            getattr(spec, part) == getattr(parent_spec, part) for part in ("data", "loss")
-        )
-        score = origin.score if same_measure and job.best_by == parent.best_by else None
+        score = origin.score if _scores_alike(resolved.plan.spec, parent_spec) else None
         checkpoints.add(session, job, origin.files, score)
         if score is not None:
             progress.record_score(session, job, origin.step, score)
@@ -83,6 +80,13 @@ def _patched(parent: JobSpec, patch: dict[str, Any]) -> JobSpec:
     if _member(patch.get("parallel"), "mode") is None:
         spec = with_devices(spec, spec.parallel.devices)
     return spec
+
+
+def _scores_alike(spec: JobSpec, parent: JobSpec) -> bool:
+    """Whether the parent's score of a checkpoint is also the fork's."""
+    data = spec.data.model_copy(update={"skip_steps": parent.data.skip_steps})
+    ours = (data, spec.network, spec.loss, spec.checkpoint.best_by)
+    return ours == (parent.data, parent.network, parent.loss, parent.checkpoint.best_by)
 
 
 def _member(section: object, key: str) -> object:

@@ -123,7 +123,7 @@ def cancel_job(caller: Submitter, job_id: str, service: CurrentService) -> JobVi
 
 @router.post("/{job_id}/pause")
 def pause_job(caller: Submitter, job_id: str, service: CurrentService) -> JobView:
-    """Checkpoint the job and free its devices. It stays `running` until the checkpoint is stored."""
+    """Checkpoint the job and free its devices. It stays `running` until that is done."""
     with _changing(service, caller, job_id) as (session, job):
         states.pause(session, job, caller.name)
         return _view(session, job)

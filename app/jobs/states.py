@@ -122,8 +122,6 @@ def wait_for_round(
     reason = Reason(code=code, message=message)
     if job.state == State.RUNNING and job.stop_reason is None and job.reason != reason:
         job.reason = reason
-        if code == ReasonCode.ROUND_DEADLOCK:
-            note(session, job, code, message)
         announce(session, QUEUE, job_topic(job.id))
 
 

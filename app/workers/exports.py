@@ -50,7 +50,7 @@ def can_export(worker: WorkerInfo, job: Job) -> bool:
 def assign_exports(session: Session, workers: Sequence[WorkerInfo]) -> None:
     """Hand out the waiting exports, at most one at a time to each worker."""
     waiting = select(Export, Job).join(Job).where(Export.status == ExportStatus.WANTED)
-    rows = session.execute(waiting.order_by(Export.changed_at)).all()
+    rows = sorted(session.execute(waiting), key=lambda row: row[0].changed_at)
     if not rows:
         return
     exporting = StoredLease.active & StoredLease.export_format.is_not(None)

@@ -17,10 +17,12 @@ from app.workers.exports import finish_export
 from app.workers.leases import LeaseKey, end_lease, lease_gone, training_leases
 from app.workers.tables import StoredLease, worker_topic
 from jobs.protocol import Checkpoint, CheckpointFiles, Outcome, ReasonCode, RemoteFile, Report
+from jobs.spec.base import MAX_SIZE
 
 # Trying again at once on the same devices would only use up the job's restarts.
 LASTING_FAULTS = frozenset({ReasonCode.DEVICE_UNAVAILABLE, ReasonCode.DISK_FULL})
 REST_LEASE_PERIODS = 2
+MAX_UNIX_TIME = 1e11
 
 
 def record_upload(session: Session, key: LeaseKey, name: str, file: RemoteFile) -> None:
@@ -38,8 +40,7 @@ def apply_report(session: Session, key: LeaseKey, report: Report, settings: Sett
         raise lease_gone()
     if report.sequence != lease.sequence + 1:
         raise invalid("sequence", f"expected report {lease.sequence + 1}")
-    if not lease.leads and (report.steps or report.checkpoint or report.rendezvous):
-        raise invalid("", "only rank 0's worker reports steps, checkpoints and the rendezvous")
+    _check(lease, report)
     lease.sequence, lease.accepted, lease.renewed_at = report.sequence, True, utc_now()
 
     if report.rendezvous:
@@ -81,6 +82,16 @@ def conclude(session: Session, lease: StoredLease, job: Job, outcome: Outcome) -
         states.finish(session, job, outcome)
     else:
         finish_export(session, lease, outcome)
+
+
+def _check(lease: StoredLease, report: Report) -> None:
+    if not lease.leads and (report.steps or report.checkpoint or report.rendezvous):
+        raise invalid("", "only rank 0's worker reports steps, checkpoints and the rendezvous")
+    if not 0 <= (report.total_steps or 0) <= MAX_SIZE:
+        raise invalid("total_steps", f"must be from 0 to {MAX_SIZE}")
+    for event in report.events:
+        if not (0 <= event.time <= MAX_UNIX_TIME and 0 <= (event.step or 0) <= MAX_SIZE):
+            raise invalid("events", "`time` must be in Unix seconds, and `step` a step")
 
 
 def _record_checkpoint(session: Session, lease: StoredLease, job: Job, saved: Checkpoint) -> None:

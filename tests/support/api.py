@@ -2,8 +2,11 @@
 
 import time
 from contextlib import contextmanager
+from hashlib import sha256
 
+import numpy as np
 from fastapi.testclient import TestClient
+from safetensors.numpy import save
 
 from app.main import create_app
 from app.settings import Settings
@@ -59,3 +62,30 @@ def eventually(look, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return found
+
+
+def status(client, job_id):
+    """The job's state and its reason's code."""
+    job = get_job(client, job_id)
+    return job["state"], job["reason"] and job["reason"]["code"]
+
+
+def act(client, job_id, action, expected=200, **body):
+    return expect(client.post(f"/v1/jobs/{job_id}/{action}", json=body), expected)
+
+
+def refused_fields(response):
+    """The messages of a 422, by field."""
+    assert response.headers["content-type"] == "application/problem+json"
+    return {error["field"]: error["message"] for error in expect(response, 422)["errors"]}
+
+
+def small_model(value=0.0):
+    """A model file that fits the small spec."""
+    shapes = {"0.weight": (10, 64), "0.bias": (10,)}
+    return save({name: np.full(shape, value, np.float32) for name, shape in shapes.items()})
+
+
+def is_stored(client, content):
+    digest = sha256(content).hexdigest()
+    return any(client.app.state.service.settings.data_dir.glob(f"files/*/*/{digest}"))
