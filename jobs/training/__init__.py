@@ -1,6 +1,23 @@
 """The trainer: the only code that imports MindSpore."""
 
+import linecache
 import os
+from pathlib import Path
 
 # MindSpore reads this on import. Its warnings are about its own internals, and would bury the log.
 os.environ.setdefault("GLOG_v", "3")
+
+
+def pin_source(path: Path) -> None:
+    """Compile from the file as it is now.
+
+    MindSpore reads a cell's source each time that it compiles, which can be days after the import.
+    An upgrade or an edit in between would have it compile whatever then stands at those lines.
+    """
+    lines = linecache.getlines(str(path))
+    # linecache never checks an entry without a modification time against the disk.
+    linecache.cache[str(path)] = (len(lines), None, lines, str(path))
+
+
+for _path in Path(__file__).parent.rglob("*.py"):
+    pin_source(_path)
