@@ -89,7 +89,7 @@ def check_architecture(architecture: Architecture, spec: JobSpec, timeline: Time
             raise SpecError(f"{plan.field}.shard", "needs `parallel.mode: hybrid_parallel`")
         if (
             isinstance(plan.layer, BatchNorm)
-            and smallest_pass * math.prod(plan.input_shape[1:]) == 1
+            and smallest_pass * plan.repeats * math.prod(plan.input_shape[1:]) == 1
         ):
             sizes = " and ".join(map(str, sorted(timeline.batch_sizes(), reverse=True)))
             raise SpecError(

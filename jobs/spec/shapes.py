@@ -26,6 +26,8 @@ class LayerPlan:
     tensors: tuple[TensorPlan, ...] = ()
     branch: tuple["LayerPlan", ...] = ()
     shortcut: tuple["LayerPlan", ...] = ()
+    repeats: int = 1
+    """How many of its rows one data row makes, such as a clip's frames."""
 
 
 @dataclass(frozen=True, kw_only=True)
