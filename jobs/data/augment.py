@@ -42,4 +42,4 @@ def _crop(images: Array, padding: int, corners: Array) -> Array:
     padded[..., padding:-padding, padding:-padding] = images
     windows = sliding_window_view(padded, (height, width), axis=(-2, -1))  # type: ignore[call-overload]
     crops = windows[np.arange(len(images)), ..., corners[:, 0], corners[:, 1], :, :]
-    return np.require(crops, requirements="CW")
+    return np.ascontiguousarray(crops)

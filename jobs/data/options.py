@@ -11,7 +11,7 @@ Format = Literal[
     "npz", "csv", "tsv", "parquet", "idx", "text", "images", "clips", "audio", "zip", "tar"
 ]
 
-_CELLS = {"missing", "categorical", "letter_case"}
+_CELLS = {"missing", "categorical", "spellings"}
 _DELIMITED = {*_CELLS, "encoding", "delimiter", "decimal", "header_line", "last_line"}
 _PICTURES = {"include", "height", "width", "channels"}
 OPTIONS_OF: dict[Format, set[str]] = {
@@ -63,8 +63,9 @@ class ReaderOptions(BaseModel):
     """Cells that count as empty, in place of `NA`, `N/A`, `#N/A`, `NaN`, `null` and `?`."""
     categorical: list[Text] = []
     """Columns to read as categories even where they hold numbers."""
-    letter_case: Literal["merge", "keep"] | None = None
-    """Whether categories that differ only in letter case are one, or stay apart."""
+    spellings: Literal["merge", "keep"] | None = None
+    """Whether categories that differ only in letter case, spacing or a final full stop are
+    one, or stay apart."""
     height: Annotated[int, Field(ge=1, le=8192)] | None = None
     """With `width`, the size that images are scaled and cropped to. By default, the commonest."""
     width: Annotated[int, Field(ge=1, le=8192)] | None = None
@@ -76,7 +77,7 @@ class ReaderOptions(BaseModel):
 
     @field_validator("format", mode="before")
     @classmethod
-    def _any_letter_case(cls, name: object) -> object:
+    def _any_spellings(cls, name: object) -> object:
         return name.lower() if isinstance(name, str) else name
 
     @field_validator("encoding")

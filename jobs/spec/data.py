@@ -87,7 +87,7 @@ class Data(SpecModel):
     augment: Augment | None = None
     """Random flips and crops of the training images."""
     sampler: Sampler | None = None
-    """Makes the inputs and the target from each row. Clips, audio and text get theirs by default."""
+    """Makes the inputs and the target from each row. Clips, audio and text have a default."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

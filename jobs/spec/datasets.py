@@ -2,11 +2,17 @@
 
 from functools import cached_property
 from typing import Literal
+from unicodedata import normalize
 
 from pydantic import BaseModel, ConfigDict
 
 DatasetKind = Literal["arrays", "table", "images", "clips", "audio", "text"]
 MAX_TABLE_CATEGORIES = 1000
+
+
+def plain_spelling(category: str) -> str:
+    """The same for texts that differ only in letter case, width, spacing or a final full stop."""
+    return " ".join(normalize("NFKC", category).casefold().split()).removesuffix(".")
 
 
 class Description(BaseModel):

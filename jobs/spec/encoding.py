@@ -23,7 +23,7 @@ class ArrayEncoding(SpecModel):
     divide_by: int = 1
     """255 for pixels."""
     layout: Layout = "unchanged"
-    """`add_channel` makes [H, W] into [1, H, W]; `channels_first` makes [H, W, C] into [C, H, W]."""
+    """`add_channel`: [H, W] to [1, H, W]. `channels_first`: [H, W, C] to [C, H, W]."""
     classes: tuple[str, ...] | None = None
     """Text values, each of which becomes its position here."""
 

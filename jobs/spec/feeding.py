@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 from jobs.spec.base import MAX_SIZE, suggest
 from jobs.spec.data import Data
-from jobs.spec.datasets import MAX_TABLE_CATEGORIES, ArrayDescription, DatasetDescription
+from jobs.spec.datasets import (
+    MAX_TABLE_CATEGORIES,
+    ArrayDescription,
+    DatasetDescription,
+    plain_spelling,
+)
 from jobs.spec.encoding import ArrayEncoding, encode_input, encode_target
 from jobs.spec.errors import SpecError
 from jobs.spec.feed import Feed, TensorSpec
@@ -254,8 +259,21 @@ def _features(columns: tuple[str, ...], pair: _Pair) -> TensorSpec:
                     f"its column {name!r} is {theirs.dtype}, but in data.dataset {ours.dtype}; "
                     "upload both with the same `categorical` option",
                 )
+            _check_spelling(ours, theirs)
         width += 1 if ours.classes is None else len(ours.classes)
     return TensorSpec(name=FEATURES, shape=(width,), dtype="float32")
+
+
+def _check_spelling(ours: ArrayDescription, theirs: ArrayDescription) -> None:
+    """A new category sets no feature, which must not befall one that is only spelt differently."""
+    known = {plain_spelling(value): value for value in ours.classes or ()}
+    for value in sorted(set(theirs.classes or ()) - set(ours.classes or ())):
+        if similar := known.get(plain_spelling(value)):
+            raise SpecError(
+                _VALIDATION,
+                f"its column {ours.name!r} has {value!r} where data.dataset has {similar!r}; "
+                "spell them alike",
+            )
 
 
 def frame_of(clips: ArrayDescription) -> ArrayDescription:

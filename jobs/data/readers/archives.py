@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, cast
@@ -177,7 +177,8 @@ def with_suffix(members: list[Member], suffixes: set[str], notes: list[str]) -> 
 def folders(members: list[Member], levels: int) -> list[tuple[str, ...]]:
     """Each file's folders below those that only wrap the rest. The first is its class."""
     parents = [member.path.parts[:-1] for member in members]
-    wrappers = min(len(commonprefix(parents)), max(max(map(len, parents)) - levels, 0))
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*parents, strict=False))
+    wrappers = min(len(list(shared)), max(max(map(len, parents)) - levels, 0))
     inner = [parent[wrappers:] for parent in parents]
     for member, below in zip(members, inner, strict=True):
         if len(below) > 1 and below[0].lower() in SPLIT_NAMES and len(set(inner)) > 1:

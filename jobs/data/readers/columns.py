@@ -13,10 +13,17 @@ from jobs.data.readers.cells import Block, Cells
 from jobs.data.stored import TABLE, Array
 from jobs.data.writing import DatasetWriter, check_name
 from jobs.spec.base import suggest
-from jobs.spec.datasets import MAX_TABLE_CATEGORIES, ArrayDescription, DatasetDescription
+from jobs.spec.datasets import (
+    MAX_TABLE_CATEGORIES,
+    ArrayDescription,
+    DatasetDescription,
+    plain_spelling,
+)
 
 MAX_COLUMNS = 10_000
 BLOCK_CELLS = 2**19
+# With fewer words than this, a column is more likely numbers with gaps than a category.
+_WORDS_PER_NUMBER = 9
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -140,11 +147,11 @@ def _at(survey: _Survey, sort: str, table: Table) -> str:
 def _is_numeric(survey: _Survey, table: Table, options: ReaderOptions) -> bool:
     if survey.missing and not survey.numbers + survey.words:
         return True
-    if survey.name in options.categorical or survey.words > survey.numbers:
+    if survey.name in options.categorical or survey.words > _WORDS_PER_NUMBER * survey.numbers:
         return False
     if survey.words:
         raise DatasetError(
-            f"{_at(survey, 'word', table)}, which otherwise holds numbers. Correct it, or say what "
+            f"{_at(survey, 'word', table)}, which also holds numbers. Correct it, or say what "
             f"it is: missing={survey.first['word'][1].strip()[:60]} for an empty cell, "
             f"categorical={survey.name} for a category, `header_line` or `last_line` for a line "
             "outside the table",
@@ -164,7 +171,7 @@ def _decimal_marks(
 ) -> dict[int, str]:
     """Each column's mark: the option, else what it shows, else what all the other columns show."""
     shown = {mark for survey in numeric.values() for mark in DECIMAL_MARKS if mark in survey.first}
-    marks = {}
+    marks: dict[int, str] = {}
     for index, survey in numeric.items():
         own = [mark for mark in DECIMAL_MARKS if mark in survey.first]
         unclear = [mark for mark in DECIMAL_MARKS if f"unclear {mark}" in survey.first]
@@ -221,14 +228,14 @@ def _labels(table: Table, options: ReaderOptions, columns: list[int]) -> dict[in
         usual: dict[str, str] = {}
         spelling = {}
         for text in sorted(texts, key=lambda text: (-texts[text], text)):
-            key = text if options.letter_case == "keep" else text.casefold()
+            key = text if options.spellings == "keep" else plain_spelling(text)
             spelling[text] = usual.setdefault(key, text)
-            if spelling[text] != text and options.letter_case is None:
+            if spelling[text] != text and options.spellings is None:
                 raise DatasetError(
                     f"{table.place} {first_lines[index, text]} has {text[:60]!r} in column "
                     f"{table.names[index]!r}, which also has {spelling[text][:60]!r}; say "
-                    "letter_case=merge if they are the same, or letter_case=keep",
-                    option="letter_case",
+                    "spellings=merge if they are the same, or spellings=keep",
+                    option="spellings",
                 )
         positions = {name: position for position, name in enumerate(sorted(usual.values()))}
         codes = {text: positions[name] for text, name in spelling.items()}

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
@@ -33,6 +33,10 @@ class _Record(NamedTuple):
     @property
     def filled(self) -> list[str]:
         return [text for cell in self.cells if (text := cell.strip())]
+
+    @property
+    def number(self) -> str | None:
+        return next(filter(_NUMBER.fullmatch, self.filled), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +78,9 @@ def _lines(path: Path, options: ReaderOptions) -> Iterator[str]:
 
 def _records(path: Path, options: ReaderOptions, delimiter: str) -> Iterator[_Record]:
     """The rows that are not empty."""
-    reader = csv.reader(_lines(path, options), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        _lines(path, options), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     line = 1
     try:
         for cells in reader:
@@ -82,7 +88,7 @@ def _records(path: Path, options: ReaderOptions, delimiter: str) -> Iterator[_Re
                 yield _Record(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
-        raise DatasetError(f"line {line}: {error}; is a quote left open?") from None
+        raise DatasetError(f"line {line}: {error}; look for a stray quote") from None
 
 
 def _find_delimiter(path: Path, options: ReaderOptions) -> str:
@@ -138,8 +144,14 @@ def _find_header(sample: list[_Record], options: ReaderOptions) -> _Record:
             raise DatasetError(f"line {options.header_line} is empty", option="header_line")
         return sample[0]
     most = max(len(record.filled) for record in sample)
-    header = next(record for record in sample if len(record.filled) > most / 2)
-    if number := next(filter(_NUMBER.fullmatch, header.filled), None):
+    header, *rest = [record for record in sample if len(record.filled) > most / 2]
+    # A title with commas in it is shorter than the names, which in turn have numbers below them.
+    for candidate, below in pairwise(rest):
+        if len(candidate.cells) > len(header.cells):
+            if len(candidate.filled) > len(header.cells) and below.number and not candidate.number:
+                header = candidate
+            break
+    if number := header.number:
         raise DatasetError(
             f"line {header.line} has the number {number} where a column's name should be; say "
             f"header_line=0 if the file has no header, or which line it is: header_line=N",

@@ -1,4 +1,4 @@
-"""IDX, the format of MNIST: an image file and a label file, one after the other or in an archive."""
+"""IDX, the format of MNIST: images and labels, one file after the other or in an archive."""
 
 import io
 from collections.abc import Iterator

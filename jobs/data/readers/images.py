@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from jobs.data.errors import DatasetError
 from jobs.data.options import ReaderOptions
@@ -99,7 +99,7 @@ def _opened(member: Member) -> Iterator[Image.Image]:
             Image.open(content, formats=_DECODERS) as image,
         ):
             yield image
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise DatasetError(f"{member.path} is not an image, or is damaged") from None
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise DatasetError(f"{member.path} has over {Image.MAX_IMAGE_PIXELS:,} pixels") from None
@@ -121,4 +121,4 @@ def _pixels(image: Image.Image, size: tuple[int, int], mode: str) -> Array:
     image = image.convert(mode)
     if image.size != size:
         image = ImageOps.fit(image, size, Image.Resampling.BICUBIC)
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    return np.asarray(image).reshape(image.height, image.width, -1).transpose(2, 0, 1)

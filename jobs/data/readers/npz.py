@@ -24,6 +24,7 @@ from jobs.data.readers.archives import (
     with_suffix,
 )
 from jobs.data.readers.raw import copy_rows, read_exactly, rows_per_block
+from jobs.data.stored import Array
 from jobs.data.writing import DatasetWriter
 from jobs.spec.datasets import ArrayDescription, DatasetDescription
 
@@ -80,7 +81,8 @@ def _without_split(names: list[str]) -> list[str]:
 def _read_header(file: IO[bytes], member: Member) -> _Header:
     try:
         old = npy.read_magic(file) == (1, 0)  # type: ignore[no-untyped-call]
-        header = _Header(*(npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file))
+        parse: Any = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        header = _Header(*parse(file))
     except (ValueError, TypeError, SyntaxError, TokenError) as error:
         raise DatasetError(f"{member.path} is not a NumPy array: {error}") from None
     if header.shape and header.dtype.kind not in "biufUS":
@@ -111,7 +113,7 @@ def _copy(member: Member, name: str, writer: DatasetWriter) -> ArrayDescription:
     return writer.describe(name)
 
 
-def _read_labels(file: IO[bytes], member: Member, header: _Header) -> Any:
+def _read_labels(file: IO[bytes], member: Member, header: _Header) -> Array:
     if member.size > MAX_ITEM_BYTES:
         raise DatasetError(f"{member.path} has over {MAX_ITEM_BYTES:,} bytes of text; use integers")
     labels = read_exactly(file, str(member.path), (math.prod(header.shape),), header.dtype)

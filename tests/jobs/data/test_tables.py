@@ -1,0 +1,45 @@
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+
+from jobs.data import tables
+from tests.support.datasets import batches_of, store_upload
+
+
+def test_columns_are_standardised_by_the_training_rows_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_BLOCK_CELLS", 28)
+    cells = np.random.default_rng(0).normal([1.7e9, 0, 0.1], [3, 50, 0], (50, 3))
+    cells[::7, 1] = np.nan
+    text = "a,b,c,y\n" + "".join(
+        f"{a!r},{b!r},{c!r},{i}\n" for i, (a, b, c) in enumerate(cells.tolist())
+    )
+    batches = batches_of(store_upload(tmp_path, text, "csv"), validation={"fraction": 0.4})
+    training, validation = batches.training(1, 0, 64), batches.validation(0, 64)
+    scaler = StandardScaler().fit(cells[training.target])
+    for [features], rows in (training, validation):
+        expected = np.nan_to_num(scaler.transform(cells[rows]))
+        np.testing.assert_allclose(features, expected, atol=1e-6)
+
+
+def test_a_validation_table_is_matched_by_the_names_of_columns_and_values(tmp_path):
+    training = store_upload(tmp_path, "size,coat,y\n1,red,dog\n3,tan,ant\n2,,cat\n", "csv")
+    other = store_upload(tmp_path, "y,coat,size\ndog,tan,2\ncat,blue,NA\ncat,,2\n", "csv")
+    [features], labels = batches_of(training, other).validation(0, 3)
+    assert features.tolist() == [[0, 0, 1], [0, 0, 0], [0, 0, 0]]
+    assert labels.tolist() == [2, 1, 1]
+
+
+def test_a_category_that_only_held_out_rows_have_sets_no_feature(tmp_path):
+    text = "name,y\n" + "".join(f"n{i},{i}\n" for i in range(10))
+    batches = batches_of(store_upload(tmp_path, text, "csv"), validation={"fraction": 0.3})
+    [features], rows = batches.training(1, 0, 10)
+    np.testing.assert_array_equal(features, np.eye(10)[rows])
+    assert not batches.validation(0, 3).inputs[0].any()
+    assert batches.preprocessing.inputs[0].columns[0].positions == {f"n{i}": i for i in rows}
+
+
+def test_rows_without_a_target_are_left_out_and_the_rest_keep_their_units(tmp_path):
+    dataset = store_upload(tmp_path, "a,y\n1,250.5\n100,NA\n3,7\n", "csv")
+    batches = batches_of(dataset, classification=False, shuffle=False)
+    [features], target = batches.training(1, 0, 64)
+    assert batches.feed.training_rows == 2
+    assert (features.tolist(), target.tolist()) == ([[-1], [1]], [250.5, 7])
