@@ -27,11 +27,11 @@ SPEC = {
             {"type": "dense", "units": 10},
         ],
     },
-    "data": {"dataset": "digits", "global_batch_size": 32, "validation": {"fraction": 0.2}},
+    "data": {"dataset": "digits", "drop_last": True, "validation": {"fraction": 0.2}},
     "loss": {"type": "cross_entropy"},
-    "optimizer": {"type": "adamw", "lr": 0.005, "schedule": {"type": "cosine"}},
+    "optimizer": {"type": "adamw", "lr": 0.01, "schedule": {"type": "cosine"}},
     "clip": {"type": "global_norm", "max_norm": 5.0},
-    "stop": {"epochs": 30},
+    "stop": {"epochs": 20},
 }
 
 

@@ -26,6 +26,7 @@ class _Identity(BaseModel):
 class WorkerFolder:
     worker_id: str
     cache: Path
+    compiler: Path
     leases: Path
 
 
@@ -44,7 +45,10 @@ def own_folder(data_dir: Path) -> Iterator[WorkerFolder]:
             # The leases of an earlier start are lost, and their files with them.
             shutil.rmtree(folder / "leases", ignore_errors=True)
             yield WorkerFolder(
-                worker_id=worker_id, cache=folder / "cache", leases=folder / "leases"
+                worker_id=worker_id,
+                cache=folder / "cache",
+                compiler=folder / "compiler",
+                leases=folder / "leases",
             )
             return
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
 import uuid
@@ -34,6 +35,9 @@ def run_worker(settings: WorkerSettings) -> None:
     if not devices:
         raise SetupError("this worker would have no device: no accelerator, and --cpu-slots 0")
     with own_folder(settings.data_dir) as folder:
+        # Else MindSpore litters the current directory when it compiles, or fails to.
+        for name in ("MS_OM_PATH", "MS_COMPILER_CACHE_PATH"):
+            os.environ.setdefault(name, str(folder.compiler))
         try:
             asyncio.run(_work(settings, devices, folder))
         except* SetupError as errors:

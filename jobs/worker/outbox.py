@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jobs.protocol import Checkpoint, Event, LogLine, Outcome, Rendezvous, Report, Steps
 
-MAX_REPORT_STEPS = 5000
+MAX_REPORT_STEPS = 1000
 MAX_REPORT_LINES = 500
 LOG_BURST_LINES = 10_000
 LOG_LINES_PER_SECOND = 200

@@ -28,7 +28,7 @@ def eventually(look, seconds=120, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, f"{what} did not come about in {seconds} s"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return found
 
 
@@ -44,7 +44,7 @@ def digits_spec(**changes):
     } | changes
 
 
-def stateful_spec(steps=2500, **changes):
+def stateful_spec(steps=1000, **changes):
     """A job with all that a resume could get wrong. Its checkpoints fall in mid-epoch."""
     layers = [
         {"type": "dense", "units": 32},
@@ -60,7 +60,7 @@ def stateful_spec(steps=2500, **changes):
             optimizer={"type": "adam", "lr": 0.003, "schedule": schedule},
             clip={"type": "percentile"},
             stop={"steps": steps},
-            checkpoint={"every_steps": 250},
+            checkpoint={"every_steps": 100},
         )
         | changes
     )

@@ -1,0 +1,28 @@
+"""What `stepcell export` asks of a tracker."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Protocol
+
+from app.client import Job, Real, Steps
+
+
+class Tracker(Protocol):
+    place: str
+    """Where the user finds the result."""
+    after: str | None
+    """The cursor of the page that it wants next."""
+
+    def add(self, page: Steps) -> None:
+        """Store the page at once, so that an interrupted export loses nothing."""
+
+    def finish(self, job: Job) -> None:
+        """It has all of the job's steps so far."""
+
+
+def measures(point: Mapping[str, Real]) -> dict[str, float]:
+    return {name: float(value) for name, value in point.items() if name not in ("step", "time")}
+
+
+def unix_seconds(time: Real) -> float:
+    return datetime.fromisoformat(str(time)).timestamp()

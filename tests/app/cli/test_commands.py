@@ -1,0 +1,76 @@
+"""What the commands do before, or without, a service."""
+
+import socket
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from app.cli.packing import pack
+from app.cli.terminal import CommandError, printable
+from tests.support.cluster import STEPCELL
+from tests.support.programs import free_port
+
+
+def stepcell(*arguments):
+    command = [*STEPCELL, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_client_commands_load_nothing_heavy():
+    script = "import sys, app.cli.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"mindspore", "numpy", "fastapi", "sqlalchemy", "pydantic"} & set(loaded)
+
+
+def test_an_absent_service_is_named_with_the_remedy():
+    result = stepcell("jobs", "--server", f"127.0.0.1:{free_port()}")
+    assert result.returncode == 5
+    assert "cannot reach the service at http://127.0.0.1:" in result.stderr
+    assert "stepcell serve" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["serve", "--host", "0.0.0.0"], "set STEPCELL_ADMIN_TOKEN"),
+        (["serve", "--admin-token", "short"], "STEPCELL_ADMIN_TOKEN: "),
+        (["serve", "--port", "0", "--devices", "tpu"], "--devices takes auto"),
+        (["worker", "--allow-code"], "needs tokens"),
+        (["worker", "--devices", "none", "--cpu-slots", "0"], "no device"),
+        (["worker", "--label", "fast"], "KEY=VALUE"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_its_cause(tmp_path, arguments, cause):
+    result = stepcell(*arguments, "--data-dir", tmp_path)
+    assert result.returncode == 2
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = stepcell("serve", "--port", port, "--data-dir", tmp_path)
+    assert f"port {port}: Address already in use" in result.stderr
+
+
+def test_control_characters_are_spelt_out_and_other_text_is_kept():
+    assert printable("\x1b[2J\r\x9b\u202eé 猫 [red]") == r"\x1b[2J\r\x9b\u202eé 猫 [red]"
+
+
+def test_a_folder_packs_to_the_same_bytes_with_links_and_without_litter(tmp_path):
+    for name in ("set/cats/1.png", "set/.git/config", "set/__pycache__/a.pyc", "dogs/2.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(name)
+    (tmp_path / "set/dogs").symlink_to(tmp_path / "dogs")
+    archive = pack([tmp_path / "set"], tmp_path, keep_folder=False)
+    assert zipfile.ZipFile(archive).namelist() == ["cats/1.png", "dogs/2.png"]
+    before = archive.read_bytes()
+    (tmp_path / "set/cats/1.png").touch()
+    assert pack([tmp_path / "set"], tmp_path, keep_folder=False).read_bytes() == before
+
+    (tmp_path / "dogs/back").symlink_to(tmp_path / "set")
+    with pytest.raises(CommandError, match="link to a folder that holds it"):
+        pack([tmp_path / "set"], tmp_path, keep_folder=False)
