@@ -40,6 +40,9 @@ def convert(
             reader = import_module(f"jobs.data.readers.{_READERS[options.format]}")
             description: DatasetDescription = reader.read(upload, options, writer)
         except DAMAGED as error:
+            # bzip2 reports bad data with no errno, and a zip's bad offset as an invalid seek.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise
             raise DatasetError(f"the file is damaged or cut short: {error}") from None
         writer.finish(stored, description)
     return description

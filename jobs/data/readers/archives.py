@@ -25,7 +25,7 @@ from jobs.data.writing import BLOCK_BYTES
 
 DAMAGED = (
     EOFError,
-    gzip.BadGzipFile,
+    OSError,
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,

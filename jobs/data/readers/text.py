@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
+from unicodedata import normalize
 
 import numpy as np
 
@@ -63,5 +64,6 @@ def read(path: Path, options: ReaderOptions, writer: DatasetWriter) -> DatasetDe
 
 def _code_points(path: Path, options: ReaderOptions) -> Iterator[Array]:
     with open_text(path, options) as file:
-        while text := file.read(_BLOCK_CHARACTERS):
-            yield np.frombuffer(refuse_nul(text).encode("utf-32-le"), "<u4")
+        # A block ends with its line, so that an accent is not parted from its letter.
+        while text := file.read(_BLOCK_CHARACTERS) + file.readline(_BLOCK_CHARACTERS):
+            yield np.frombuffer(normalize("NFC", refuse_nul(text)).encode("utf-32-le"), "<u4")

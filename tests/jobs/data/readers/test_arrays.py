@@ -41,6 +41,12 @@ def test_values_that_are_not_finite_are_kept_and_counted(read):
     np.testing.assert_equal(dataset.array("x"), [1, np.nan, np.inf, -2])
 
 
+def test_a_text_reads_alike_with_a_bom_crlf_and_separate_accents(read):
+    dataset = read("\ufeffe\u0301\r\né", "text")
+    assert dataset.description.arrays[0].classes == ("\n", "é")
+    assert dataset.array("text").tolist() == [1, 0, 1]
+
+
 def test_one_split_of_a_keras_file_is_chosen_with_include(read):
     content = npz_bytes(x_train=X, y_train=np.arange(5), x_test=X[:2], y_test=[7, 8])
     with pytest.raises(DatasetError, match=r"x_test has 2, x_train has 5.*include="):
@@ -60,6 +66,7 @@ def test_one_split_of_a_keras_file_is_chosen_with_include(read):
         (b"", "npz", "empty"),
         (IMAGES[:-1], "idx", "cut short"),
         (gzip.compress(IMAGES)[:-9], "idx", "cut short"),
+        (b"BZh91AY&SY" + bytes(40), "idx", "damaged"),
         (LABELS, "idx", "no IDX images"),
         (IMAGES + struct.pack(">HBBIB", 0, 8, 1, 1, 0), "idx", "5 images but 1 labels"),
         (IMAGES + IMAGES, "idx", "second set of images"),
