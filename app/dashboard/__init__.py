@@ -1,0 +1,1 @@
+"""The dashboard: static pages that speak to the public API."""

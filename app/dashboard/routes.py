@@ -1,0 +1,85 @@
+"""Serves the pages, their scripts and plotly.js. None of it is secret, so none needs a token."""
+
+import gzip
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from hashlib import sha256
+from importlib.metadata import distribution
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+
+from app.problems import Problem
+
+router = APIRouter(include_in_schema=False)
+
+_STATIC = Path(__file__).with_name("static")
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".yaml": "text/plain",
+}
+# plotly.js adds its rules to a <style> element with no text, which this hash allows.
+_EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JaeuQeRkm5NMpJWZG3hSuFU='"
+# Should users' text ever reach the page as markup, it can neither run nor call anyone.
+_POLICY = (
+    f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_STYLE}; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Packed:
+    gzipped: bytes
+    etag: str
+
+
+@router.get("/")
+def show_dashboard(request: Request) -> Response:
+    return read_static("index.html", request)
+
+
+@router.get("/docs")
+def show_reference(request: Request) -> Response:
+    return read_static("reference.html", request)
+
+
+@router.get("/static/{name:path}")
+def read_static(name: str, request: Request) -> Response:
+    if (path := _files().get(name)) is None:
+        raise Problem(404, f"The dashboard has no file {name!r}.")
+    packed = _pack(path, path.stat().st_mtime_ns)
+    headers = {
+        "Content-Security-Policy": _POLICY,
+        # Kept, but checked on each load, so that an upgrade never mixes old modules with new.
+        "Cache-Control": "no-cache",
+        "ETag": packed.etag,
+        "Vary": "Accept-Encoding",
+    }
+    if packed.etag in request.headers.get("If-None-Match", ""):
+        return Response(status_code=304, headers=headers)
+    if "gzip" not in request.headers.get("Accept-Encoding", ""):
+        return Response(path.read_bytes(), headers=headers, media_type=_MEDIA_TYPES[path.suffix])
+    headers["Content-Encoding"] = "gzip"
+    return Response(packed.gzipped, headers=headers, media_type=_MEDIA_TYPES[path.suffix])
+
+
+@cache
+def _files() -> dict[str, Path]:
+    """All that may be served: a request's path is only ever a key of this."""
+    ours = (path for path in _STATIC.rglob("*") if path.suffix in _MEDIA_TYPES)
+    plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    return {path.relative_to(_STATIC).as_posix(): path for path in ours} | {
+        "plotly.min.js": Path(str(plotly))
+    }
+
+
+@lru_cache(maxsize=128)
+def _pack(path: Path, _modified: int) -> _Packed:
+    content = path.read_bytes()
+    return _Packed(
+        gzipped=gzip.compress(content, compresslevel=6),
+        etag=f'W/"{sha256(content).hexdigest()[:32]}"',
+    )

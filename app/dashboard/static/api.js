@@ -1,0 +1,105 @@
+// The public API. Its URLs are relative, so that a proxy may put the service under a prefix.
+
+const TOKEN_KEY = "stepcell.token";
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY),
+  set: (secret, remember) => (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, secret),
+  forget() {
+    sessionStorage.removeItem(TOKEN_KEY);
+    localStorage.removeItem(TOKEN_KEY);
+  },
+};
+
+export class ApiError extends Error {
+  /** `status` is 0 when nothing answered. `errors` are a 422's `{field, message}`. */
+  constructor(status, message, errors = []) {
+    super(message);
+    Object.assign(this, { status, errors });
+  }
+
+  get isOutage() {
+    return this.status === 0 || this.status >= 500;
+  }
+}
+
+export const jobPath = (id, part = "") => `v1/jobs/${encodeURIComponent(id)}${part}`;
+
+export function searchOf(query) {
+  const pairs = Object.entries(query)
+    .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
+    .filter(([, value]) => value !== null && value !== undefined && value !== "");
+  return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
+}
+
+export const get = (path, query) => request(path + searchOf(query ?? {})).then(readJson);
+
+/** `text` is a document in JSON or YAML. */
+export function post(path, text = "", headers = {}) {
+  const type = isJson(text) ? "application/json" : "application/yaml";
+  const options = { method: "POST", body: text, headers: { "Content-Type": type, ...headers } };
+  return request(path, options).then(readJson);
+}
+
+export const remove = (path) => request(path, { method: "DELETE" });
+
+/** The first `count` items of a list, and whether it has more. */
+export async function list(path, query = {}, count = Infinity) {
+  const items = [];
+  let after = null;
+  do {
+    const page = await get(path, { ...query, limit: Math.min(count - items.length, 500), after });
+    items.push(...page.items);
+    after = page.next;
+  } while (after !== null && items.length < count);
+  return { items, more: after !== null };
+}
+
+/** A `post` that is safe to repeat after a lost reply: the same text makes no second job. */
+export function idempotentPost(path) {
+  let sent, key;
+  return (text) => {
+    if (text !== sent) [sent, key] = [text, crypto.getRandomValues(new Uint32Array(4)).join("-")];
+    return post(path, text, { "Idempotency-Key": key });
+  };
+}
+
+/** Save a file. A link would not carry the token. */
+export async function download(path, query, filename, { onWait, signal } = {}) {
+  let response = await request(path + searchOf(query), { signal });
+  while (response.status === 202) {
+    onWait((await response.json()).message);
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+    response = await request(path + searchOf(query), { signal });
+  }
+  const href = URL.createObjectURL(await response.blob().catch(unreachable));
+  Object.assign(document.createElement("a"), { href, download: filename }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+async function request(url, { headers, ...options } = {}) {
+  const bearer = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
+  const response = await fetch(url, { ...options, headers: { ...bearer, ...headers } }).catch(
+    unreachable,
+  );
+  if (response.ok) return response;
+  // A proxy's error page is no JSON.
+  const problem = await response.json().catch(() => ({}));
+  const message = problem.detail ?? `The service answered with status ${response.status}.`;
+  throw new ApiError(response.status, message, problem.errors);
+}
+
+const readJson = (response) => response.json().catch(unreachable);
+
+function unreachable() {
+  throw new ApiError(0, "The service does not answer.");
+}
+
+function isJson(text) {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,199 @@
+// The charts of one job or several, with one range of steps and one set of controls.
+//
+// Every view is fetched whole, thinned by the service. So a refresh costs the same for any length
+// of job, a zoom brings detail, and steps that a restart replaced need no special care.
+
+import { get, jobPath } from "../api.js";
+import { h } from "../dom.js";
+import { emptyState, jobName } from "../widgets.js";
+import { Chart, loadPlotly } from "./chart.js";
+import { panelsFor } from "./panels.js";
+
+export const COLOURS = 8;
+const POINTS = { wide: 2000, narrow: 800 };
+const MAX_STEP = 2 ** 31 - 1;
+const DEFAULT_SMOOTHING = 10;
+
+export class Board {
+  #visit;
+  #refresh;
+  #controls;
+  #grid = h("div.charts");
+  #waiting = h(
+    "div.card",
+    { hidden: true },
+    emptyState("No steps yet", "Curves appear with the first step."),
+  );
+  #charts = new Map();
+  #fetched = new Map();
+  #drawn = null;
+  #dragging = false;
+
+  /** `refresh` asks the page to call `show` again. */
+  constructor(visit, refresh) {
+    this.#visit = visit;
+    this.#refresh = refresh;
+    this.#controls = this.#makeControls();
+    this.element = h("div.page", this.#controls, this.#waiting, this.#grid);
+    const { signal } = visit;
+    addEventListener("themechange", refresh, { signal });
+    // Redrawing under the pointer would end its drag.
+    this.#grid.onpointerdown = () => (this.#dragging = true);
+    for (const end of ["pointerup", "pointercancel", "contextmenu"]) {
+      addEventListener(end, () => (this.#dragging = false), { signal });
+    }
+    signal.onabort = () => this.#charts.forEach((chart) => chart.destroy());
+  }
+
+  async show(jobs) {
+    const started = jobs.some((job) => "loss" in job.latest);
+    this.#waiting.hidden = started;
+    this.#controls.hidden = this.#grid.hidden = !started;
+    const view = this.#view();
+    const progress = jobs.map((job) => [job.attempt, Math.min(job.step, view.to ?? MAX_STEP)]);
+    const wanted = JSON.stringify([view, progress, document.documentElement.dataset.theme]);
+    if (!started || wanted === this.#drawn || this.#dragging) return;
+
+    const panels = panelsFor(jobs);
+    const fetches = panels.map((panel) =>
+      Promise.all(jobs.map((job) => this.#points(job, panel, view))),
+    );
+    const [curves] = await Promise.all([Promise.all(fetches), loadPlotly()]);
+    if (this.#visit.signal.aborted) return;
+    // All take their places first: a chart is drawn at the width that it has then.
+    const charts = panels.map((panel) => this.#chart(panel));
+    const range = rangeOf(jobs, view);
+    for (const [index, panel] of panels.entries()) {
+      if (this.#visit.signal.aborted || this.#dragging) return;
+      await draw(charts[index], panel, jobs, curves[index], view, range);
+      // Lets the browser paint each chart as it comes.
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+    this.#drawn = wanted;
+  }
+
+  #chart({ title, wide }) {
+    if (!this.#charts.has(title)) {
+      this.#charts.set(title, new Chart(title, wide, (range) => this.#zoom(range)));
+      this.#grid.append(this.#charts.get(title).element);
+      dispatchEvent(new Event("resize"));
+    }
+    return this.#charts.get(title);
+  }
+
+  async #points(job, panel, { from, to }) {
+    const key = `${job.id} ${panel.title}`;
+    const version = [job.attempt, Math.min(job.step, to ?? MAX_STEP), from, to].join();
+    if (this.#fetched.get(key)?.version !== version) {
+      const { points } = await get(jobPath(job.id, "/metrics"), {
+        names: panel.names.join(),
+        max_points: panel.wide ? POINTS.wide : POINTS.narrow,
+        after_step: from && from - 1,
+        until_step: to,
+      });
+      this.#fetched.set(key, { version, points });
+    }
+    return this.#fetched.get(key).points;
+  }
+
+  /** The address holds the view. */
+  #view() {
+    const { query } = this.#visit;
+    const whole = (name, most) =>
+      /^\d+$/.test(query.get(name)) ? Math.min(Number(query.get(name)), most) : null;
+    const [from, to] = [whole("from", MAX_STEP), whole("to", MAX_STEP)];
+    const swapped = from !== null && to !== null && from > to;
+    return {
+      from: swapped ? to : from,
+      to: swapped ? from : to,
+      log: query.get("scale") !== "linear",
+      smoothing: whole("smoothing", 50) ?? DEFAULT_SMOOTHING,
+    };
+  }
+
+  #change(values) {
+    this.#visit.remember(values);
+    const { from, to } = this.#view();
+    const { elements } = this.#controls;
+    if ("from" in values || "to" in values) [elements.from.value, elements.to.value] = [from, to];
+    elements.whole.disabled = from === null && to === null;
+    this.#refresh();
+  }
+
+  #zoom(range) {
+    const [from, to] = range ? [Math.floor(range[0]), Math.ceil(range[1])] : [null, null];
+    this.#dragging = false;
+    this.#change({ from: from && Math.max(from, 0), to: to && Math.max(to, 1) });
+  }
+
+  #makeControls() {
+    const view = this.#view();
+    const bound = (name, placeholder) =>
+      h("input", {
+        ...{ name, placeholder, type: "number", min: 0, value: view[name] },
+        "aria-label": `${name === "from" ? "From" : "To"} step`,
+        onchange: ({ target }) =>
+          this.#change({ [name]: target.value && Math.round(target.value) }),
+      });
+    const scale = h("input", {
+      ...{ type: "checkbox", checked: view.log },
+      onchange: ({ target }) => this.#change({ scale: target.checked ? null : "linear" }),
+    });
+    const smoothing = h("input", {
+      ...{ type: "range", min: 0, max: 50, value: view.smoothing },
+      oninput: ({ target }) => this.#change({ smoothing: target.value }),
+    });
+    const isWhole = view.from === null && view.to === null;
+    const whole = {
+      name: "whole",
+      type: "button",
+      disabled: isWhole,
+      onclick: () => this.#zoom(null),
+    };
+    return h(
+      "form.controls",
+      { hidden: true, onsubmit: (event) => event.preventDefault() },
+      h("label.row", scale, "Log scale"),
+      h("label.row", "Smoothing", smoothing),
+      h(
+        "div.row.range",
+        "Steps",
+        bound("from", "first"),
+        "to",
+        bound("to", "last"),
+        h("button", whole, "Reset zoom"),
+      ),
+    );
+  }
+}
+
+function rangeOf(jobs, { from, to }) {
+  const first = from ?? Math.min(...jobs.map((job) => job.parent?.step ?? 0));
+  const last = Math.max(to ?? Math.max(...jobs.map((job) => job.step)), first + 1);
+  const margin = (last - first) / 150;
+  return [first - margin, last + margin];
+}
+
+function draw(chart, panel, jobs, curves, { log, smoothing }, range) {
+  const series = jobs.flatMap((job, index) => {
+    const colour = `series-${index}`;
+    const ownLook = jobs.length > 1 ? { label: jobName(job), markColour: colour } : {};
+    return panel.series(curves[index], { colour, smoothing, ...ownLook });
+  });
+  const values = series.flatMap(({ y = [] }) => y).filter(Number.isFinite);
+  const fitsLog = values.every((value) => value >= 0) && values.some((value) => value > 0);
+  const wantsLog = log && panel.log;
+  const isThinned = (points) =>
+    points.length > 1 && points.at(-1).step - points[0].step >= points.length;
+  const remarks = [
+    panel.remark,
+    wantsLog && !fitsLog && values.length > 0 && "linear, since not all values are positive",
+    panel.wide &&
+      (curves.some(isThinned) ? "extremes of each span; drag for detail" : "drag to zoom"),
+  ];
+  return chart.draw(series, {
+    log: wantsLog && fitsLog,
+    range,
+    remark: remarks.filter(Boolean).join(" · "),
+  });
+}

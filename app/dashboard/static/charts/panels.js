@@ -1,0 +1,84 @@
+// Which charts jobs have. A panel is {title, names, series(points, look), remark, wide, log}:
+// it fetches the metrics in `names`, and `log` lets it follow the log-scale switch.
+
+import * as format from "../format.js";
+import { column, nonFiniteMarks, smoothedLines, stepsWhere } from "./series.js";
+
+const TITLES = {
+  loss: "Loss",
+  grad_norm: "Gradient norm",
+  lr: "Learning rate",
+  loss_scale: "Loss scale",
+  val_loss: "Validation loss",
+  val_accuracy: "Validation accuracy",
+  val_mae: "Validation MAE",
+  val_psnr: "Validation PSNR (dB)",
+  val_si_snri: "Validation SI-SNR improvement (dB)",
+};
+
+export function panelsFor(jobs) {
+  const reported = new Set(jobs.flatMap((job) => Object.keys(job.latest)));
+  const validated = [...reported].filter((name) => name.startsWith("val_") && name !== "val_loss");
+  return [
+    { ...noisyPanel("loss"), wide: true },
+    jobs.length === 1 ? clippingPanel(jobs[0].spec.clip) : noisyPanel("grad_norm"),
+    plainPanel("lr", "line"),
+    reported.has("val_loss") && { ...plainPanel("val_loss", "dots"), log: true },
+    ...validated.sort().map((name) => plainPanel(name, "dots")),
+    reported.has("loss_scale") && { ...plainPanel("loss_scale", "line"), log: true },
+  ].filter(Boolean);
+}
+
+const plainPanel = (name, style) => ({
+  title: TITLES[name] ?? name,
+  names: [name],
+  series: (points, { label = name, colour, markColour }) => [
+    { label, colour, style, ...column(points, name) },
+    nonFiniteMarks(points, name, markColour),
+  ],
+});
+
+const noisyPanel = (name) => ({
+  title: TITLES[name],
+  names: [name],
+  log: true,
+  series: (points, { label = name, colour, markColour, smoothing }) => [
+    ...smoothedLines(column(points, name), label, colour, smoothing),
+    nonFiniteMarks(points, name, markColour),
+  ],
+});
+
+function clippingPanel(clip) {
+  const marks = (points, name) => ({
+    label: name,
+    style: "marks",
+    x: stepsWhere(points, (point) => point[name] === 1),
+  });
+  return {
+    title: TITLES.grad_norm,
+    names: ["grad_norm", "clipped", "skipped", "clip_threshold"],
+    log: true,
+    remark: describeClip(clip),
+    series: (points, { colour, smoothing }) => [
+      ...smoothedLines(column(points, "grad_norm"), "grad_norm", colour, smoothing),
+      { label: "threshold", colour: "amber", style: "dashed", ...threshold(points, clip) },
+      { ...marks(points, "clipped"), colour: "amber", symbol: "line-ns", lane: 0 },
+      { ...marks(points, "skipped"), colour: "red", symbol: "x-thin", lane: 1 },
+    ],
+  };
+}
+
+/** Only two rules have a threshold on the global norm; the others' would mislead on this axis. */
+function threshold(points, clip) {
+  if (clip.type !== "global_norm" || !points.length) return column(points, "clip_threshold");
+  return { x: [points[0].step, points.at(-1).step], y: [clip.max_norm, clip.max_norm] };
+}
+
+const describeClip = (clip) =>
+  ({
+    none: "no clipping",
+    tensor_norm: `each tensor clipped at ${format.number(clip.max_norm)}`,
+    value: `each value clipped at ±${format.number(clip.max_value)}`,
+    percentile: `clipped at percentile ${clip.percentile}`,
+    adaptive: `clipped at ${format.number(clip.ratio)} × weight norm`,
+  })[clip.type];

@@ -1,0 +1,80 @@
+// Shows the page that the address names.
+
+import { ApiError, token } from "./api.js";
+import { h } from "./dom.js";
+import { comparePage } from "./pages/compare.js";
+import { datasetPage, datasetsPage } from "./pages/datasets.js";
+import { jobPage } from "./pages/job.js";
+import { jobsPage } from "./pages/jobs.js";
+import { signInForm } from "./pages/sign-in.js";
+import { submitPage } from "./pages/submit.js";
+import { weightSetPage, weightsPage } from "./pages/weights.js";
+import { workersPage } from "./pages/workers.js";
+import { link, Visit } from "./visit.js";
+import { emptyState } from "./widgets.js";
+
+const PAGES = [
+  [/^(?:jobs)?$/, jobsPage],
+  [/^jobs\/([\w-]+)$/, jobPage],
+  [/^compare$/, comparePage],
+  [/^submit$/, submitPage],
+  [/^workers$/, workersPage],
+  [/^datasets$/, datasetsPage],
+  [/^datasets\/(\w[\w.-]*)$/, datasetPage],
+  [/^weights$/, weightsPage],
+  [/^weights\/(\w[\w.-]*)$/, weightSetPage],
+];
+
+const main = document.querySelector("main");
+const signOut = document.getElementById("sign-out");
+let visit;
+
+async function show() {
+  visit?.leave();
+  // Each visit has its own root, so that a late reply cannot draw on the next page.
+  const current = (visit = new Visit(h("div.page"), showFailure));
+  main.replaceChildren(current.root);
+  signOut.hidden = !token.get();
+  const section = link(current.path.split("/")[0].replace(/^(compare)?$/, "jobs"));
+  for (const tab of document.querySelectorAll(".top nav a")) {
+    tab.ariaCurrent = tab.hash === section ? "page" : null;
+  }
+  try {
+    const [pattern, page] = PAGES.find(([pattern]) => pattern.test(current.path)) ?? [];
+    if (!page) throw new ApiError(404, "There is no such page.");
+    await page(current, ...current.path.match(pattern).slice(1));
+  } catch (error) {
+    current.fail(error);
+  }
+}
+
+function showFailure(error) {
+  visit.setTitle(error.status === 401 ? "Sign in" : "Error");
+  visit.leave();
+  if (error.status === 401) {
+    const refusal = token.get() && error.message;
+    token.forget();
+    signOut.hidden = true;
+    main.replaceChildren(signInForm(refusal, show));
+    main.querySelector("input").focus();
+    return;
+  }
+  if (!(error instanceof ApiError)) reportError(error);
+  const title = { 403: "Not allowed", 404: "Not found" }[error.status] ?? "This page did not load";
+  const retry = h("button", { onclick: show }, "Try again");
+  const back = h("a.button", { href: link("jobs") }, "All jobs");
+  main.replaceChildren(
+    h("div.card", { role: "alert" }, emptyState(title, error.message, retry, back)),
+  );
+}
+
+signOut.onclick = () => {
+  token.forget();
+  show();
+};
+addEventListener("hashchange", () => {
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+  show();
+});
+show();

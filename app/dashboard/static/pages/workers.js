@@ -1,0 +1,79 @@
+import { list } from "../api.js";
+import { h, update } from "../dom.js";
+import * as format from "../format.js";
+import { jobLink } from "../visit.js";
+import * as ui from "../widgets.js";
+
+export function workersPage(visit) {
+  visit.setTitle("Workers");
+  visit.poll(2, async () => {
+    const { items } = await list("v1/workers");
+    const present = items.filter((worker) => worker.state !== "offline");
+    const gone = items.filter((worker) => worker.state === "offline");
+    const devices = present.flatMap((worker) => worker.devices);
+    const inUse = (kind) => {
+      const ofKind = devices.filter((device) => device.kind === kind);
+      const busy = ofKind.filter((device) => device.job_id).length;
+      const title = { cpu: "CPU slots", gpu: "GPUs", ascend: "Ascend devices" }[kind];
+      return (
+        ofKind.length > 0 && [`${title} in use`, [busy, h("small.muted", ` / ${ofKind.length}`)]]
+      );
+    };
+    const advice = [
+      "Jobs wait until one does. Start one with ",
+      h("code", "stepcell worker --server URL"),
+      ".",
+    ];
+    update(
+      visit.root,
+      ui.heading("Workers"),
+      present.length
+        ? ui.tiles(["Workers connected", present.length], ...["gpu", "ascend", "cpu"].map(inUse))
+        : ui.card(null, ui.emptyState("No worker is connected", advice)),
+      [...present, ...gone].map(workerCard),
+    );
+  });
+}
+
+function workerCard(worker) {
+  const facts = [
+    h("code", worker.address),
+    h("span", "seen ", ui.when(worker.last_seen)),
+    worker.allow_code && h("span", "runs uploaded code"),
+    worker.allowed_modules.length > 0 && h("span", `allows ${worker.allowed_modules.join(", ")}`),
+  ];
+  const labels = Object.entries(worker.labels).map((pair) => h("span.chip", pair.join("=")));
+  return h(
+    "section.card.worker",
+    { "data-key": worker.id },
+    h(
+      "div.row",
+      h("h2", worker.host),
+      ui.badge(worker.state),
+      h("span.facts.muted", facts),
+      labels,
+    ),
+    h(
+      "ul.devices",
+      worker.devices.map((device) => deviceTile(device, worker.state)),
+    ),
+  );
+}
+
+function deviceTile(device, state) {
+  const size = device.threads
+    ? format.plural(device.threads, "thread")
+    : format.bytes(device.memory_bytes);
+  const job = device.job_id && h("a", { href: jobLink(device.job_id) }, h("code", device.job_id));
+  return h(
+    job ? "li.busy" : "li",
+    h("b", `${device.kind}:${device.index}`),
+    h("div.small.muted", device.name, size !== format.MISSING && ` · ${size}`),
+    h(
+      "div.small",
+      job
+        ? [job, ui.muted(` rank ${device.rank}`)]
+        : ui.muted(state === "online" ? "free" : "not offered"),
+    ),
+  );
+}

@@ -1,0 +1,129 @@
+// The parts that several pages share.
+
+import { h, update } from "./dom.js";
+import * as format from "./format.js";
+import { link } from "./visit.js";
+
+export const jobName = (job) => job.name || job.id;
+export const badge = (state) => h(`span.badge.${state}`, state);
+export const muted = (...text) => h("span.muted", text);
+export const field = (label, control) => h("label.field", h("span", label), control);
+export const when = (time) =>
+  h("time", { datetime: time, title: format.moment(time) }, format.ago(time));
+
+export const heading = (title, subtitle, ...actions) =>
+  h(
+    "div.heading",
+    h("div", h("h1", title), subtitle && h("div.row.muted", subtitle)),
+    h("div.row", actions),
+  );
+
+export const card = (title, ...content) => h("section.card", title && h("h2", title), content);
+
+export const emptyState = (title, text, ...actions) =>
+  h("div.empty", h("h2", title), h("p.muted", text), h("div.row", actions));
+
+/** Each tile is [label, value, remark]. */
+export const tiles = (...items) =>
+  h(
+    "dl.tiles",
+    items
+      .filter(Boolean)
+      .map(([label, value, remark]) =>
+        h("div.card", h("dt", label), h("dd.value", value), remark && h("dd.muted", remark)),
+      ),
+  );
+
+export const select = (values, chosen, attributes = {}, text = String) =>
+  h(
+    "select",
+    attributes,
+    values.map((value) => h("option", { value, selected: value === chosen }, text(value))),
+  );
+
+/** Each column is [title, cell(item), class]. `key` lets a row keep its focus as others come. */
+export function table(columns, items, key = () => null) {
+  const head = columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title));
+  const cells = (item) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item)));
+  const rows = items.map((item) => h("tr", { "data-key": key(item) }, cells(item)));
+  return h("div.scrolls", h("table", h("thead", h("tr", head)), h("tbody", rows)));
+}
+
+export const labelChips = (labels) =>
+  Object.entries(labels).map(([key, value]) =>
+    h("a.chip", { href: link("jobs", { label: `${key}=${value}` }) }, `${key}=${value}`),
+  );
+
+export function progressBar(job) {
+  const share = job.total_steps ? job.step / job.total_steps : 0;
+  return h(`progress.${job.state}`, { value: share, "aria-label": "Progress" });
+}
+
+/** A job's reason, unless it only repeats the state. */
+export const tellingReason = ({ reason }) =>
+  reason && !["completed", "cancelled", "paused"].includes(reason.code) ? reason : null;
+
+/**
+ * A modal form. It closes when `onConfirm(say)` resolves, and shows the error when that fails.
+ * `onConfirm` also gets a signal that aborts when the user gives up.
+ */
+export function ask(visit, { title, content, confirm, danger, onConfirm }) {
+  const status = h("p.notice", { role: "status", hidden: true });
+  const say = (message, kind = "") =>
+    Object.assign(status, { hidden: !message, textContent: message, className: `notice ${kind}` });
+  const closed = new AbortController();
+  const submit = h(danger ? "button.danger" : "button.primary", confirm);
+  const back = h("button", { type: "button", onclick: () => dialog.close() }, "Back");
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    submit.disabled = true;
+    try {
+      await onConfirm(say, closed.signal);
+      dialog.close();
+    } catch (error) {
+      say(error.message, "error");
+    }
+    submit.disabled = false;
+  };
+  const form = h(
+    "form",
+    { onsubmit },
+    h("h2", title),
+    content,
+    status,
+    h("div.row.end", back, submit),
+  );
+  const dialog = h("dialog", { "aria-label": title }, form);
+  dialog.onclose = () => {
+    closed.abort();
+    dialog.remove();
+  };
+  visit.signal.addEventListener("abort", () => dialog.close());
+  visit.root.append(dialog);
+  dialog.showModal();
+}
+
+/** Tabs that the arrow keys move between. */
+export function tabs(names, chosen, onChoose) {
+  const bar = h("div.tabs", { role: "tablist" });
+  const choose = (name) => {
+    draw(name);
+    bar.children[names.indexOf(name)].focus();
+    onChoose(name);
+  };
+  const tab = (name, index, selected) => {
+    const onkeydown = ({ key }) => {
+      const move = { ArrowLeft: -1, ArrowRight: 1 }[key];
+      if (move) choose(names.at((index + move) % names.length));
+    };
+    const state = { "aria-selected": String(selected), tabindex: selected ? 0 : -1 };
+    return h("button", { role: "tab", ...state, onclick: () => choose(name), onkeydown }, name);
+  };
+  const draw = (current) =>
+    update(
+      bar,
+      names.map((name, i) => tab(name, i, name === current)),
+    );
+  draw(chosen);
+  return bar;
+}
