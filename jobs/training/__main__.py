@@ -10,7 +10,7 @@ import traceback
 import mindspore as ms
 
 from jobs import channel
-from jobs.protocol import Outcome
+from jobs.protocol import Device, Outcome
 from jobs.spec.errors import SpecError
 from jobs.training import backend, group
 from jobs.training.assembly import train
@@ -37,6 +37,12 @@ def serve(task: channel.ToTrainer, link: WorkerLink) -> Outcome:
             if task.rendezvous:
                 group.join(device, task.rendezvous, size=size, rank=task.rank)
             return train(task, link, group.Group(task.rank, size))
+        case channel.Export():
+            # Training has no use for ONNX, which takes a while to import.
+            from jobs.training.export.task import export
+
+            backend.bind(Device(kind="cpu", index=0, name="export", threads=1))
+            return export(task)
         case channel.Coordinate():
             backend.bind_as_scheduler(task.device)
             group.join(task.device, task.rendezvous, size=task.ranks, rank=None)

@@ -9,8 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save
 
-from jobs.training.failures import summary
-
 
 def read_ckpt(path: Path) -> dict[str, NDArray[np.generic]]:
     """Every tensor under its own name, floats as float32. Text entries are left out."""
@@ -21,10 +19,8 @@ def read_ckpt(path: Path) -> dict[str, NDArray[np.generic]]:
         try:
             entries = ms.load_checkpoint(str(copy), crc_check=True)
         except (ValueError, RuntimeError) as error:
-            cause = summary(error.__cause__ or error).replace(str(copy), path.name)
-            raise ValueError(
-                f"not a MindSpore checkpoint, or an empty, damaged or encrypted one ({cause})"
-            ) from None
+            cause = "not a MindSpore checkpoint, or one that is empty, damaged or encrypted"
+            raise ValueError(cause) from error
     arrays = {}
     for name, entry in entries.items():
         if isinstance(entry, ms.Tensor):

@@ -37,6 +37,13 @@ class OwnNetwork(nn.Cell):
         return in_float32(self.cell(*inputs))
 
 
+class OwnPrediction(OwnNetwork):
+    """What is exported of a network that returns its loss."""
+
+    def construct(self, inputs: tuple[Tensor, ...], masks: tuple[Tensor, ...]) -> Any:
+        return in_float32(self.cell.predict(*inputs))
+
+
 class OwnLoss(nn.Cell):
     def __init__(self, cell: nn.Cell) -> None:
         super().__init__(auto_prefix=False)

@@ -23,6 +23,7 @@ from jobs.data.batches import Source
 from jobs.protocol import ReasonCode
 from jobs.spec.base import PythonTarget, suggest
 from jobs.spec.errors import SpecError
+from jobs.training import pin_source
 from jobs.training.failures import JobFailure, explain
 
 # The graph compiler runs no Python frames. It names the lines in its message, outermost first.
@@ -51,6 +52,10 @@ class OwnCode:
         cell = self._make(kind, target, field, stream)
         # MindSpore draws them at first use, which would tie them to the order of use.
         cell.init_parameters_data()
+        for module in list(sys.modules.values()):
+            file = getattr(module, "__dict__", {}).get("__file__") or ""
+            if file.endswith(".py") and any(file.startswith(str(root)) for root in self._roots):
+                pin_source(Path(file))
         return cell
 
     def source(self, target: PythonTarget, field: str) -> Source:

@@ -1,0 +1,1 @@
+"""Writes a checkpoint's model as ckpt, MindIR or ONNX."""

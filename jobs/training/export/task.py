@@ -1,0 +1,88 @@
+"""Rebuilds a job's network from a checkpoint, and writes it in the format that was asked for."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mindspore import Parameter, Tensor, nn
+
+from jobs.channel import Export
+from jobs.protocol import Outcome, Reason, ReasonCode
+from jobs.spec.feed import Feed
+from jobs.spec.job import JobSpec, Precision
+from jobs.spec.losses import NetworkLoss
+from jobs.spec.networks import PythonNetwork
+from jobs.spec.plan import plan_for_feed
+from jobs.training.backend import tune_for_convolutions
+from jobs.training.checkpoints import ModelCard, read_document
+from jobs.training.export.formats import Network, refusal, write_ckpt, write_mindir, write_onnx
+from jobs.training.group import Group
+from jobs.training.networks import build_model
+from jobs.training.own_code.cells import OwnNetwork, OwnPrediction, check_arguments
+from jobs.training.own_code.modules import OwnCode
+from jobs.training.own_code.network import parameters_by_name
+from jobs.training.tensor_files import load_float32, stored_metadata, stored_shapes
+
+# Past 1 GiB, MindSpore spreads a graph over several files.
+MAX_GRAPH_BYTES = 10**9
+
+
+class Inference(nn.Cell):
+    def __init__(self, network: nn.Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = network
+
+    def construct(self, *inputs: Tensor) -> Any:
+        return self.network(inputs, ())
+
+
+def export(task: Export) -> Outcome:
+    card = read_document(task.model, ModelCard)
+    with tempfile.TemporaryDirectory(dir=task.output.parent) as scratch:
+        code = OwnCode(task, task.output.parent)
+        with code.blamed():
+            _write(task, card.feed, code, Path(scratch)).replace(task.output)
+    message = f"Exported step {card.step} as {task.format}"
+    return Outcome(status="succeeded", reason=Reason(code=ReasonCode.COMPLETED, message=message))
+
+
+def _write(task: Export, feed: Feed, code: OwnCode, folder: Path) -> Path:
+    metadata = stored_metadata(task.model)
+    weights = load_float32(task.model, stored_shapes(task.model))
+    if task.format == "ckpt":
+        return write_ckpt(weights, metadata, folder)
+    if (size := sum(array.nbytes for array in weights.values())) > MAX_GRAPH_BYTES:
+        raise refusal(task.format, f"{size:,} bytes are past the limit of {MAX_GRAPH_BYTES:,}")
+
+    tune_for_convolutions()
+    if isinstance(task.spec.network, PythonNetwork):
+        cell, parameters = _own_network(task, feed, code)
+    else:
+        model = build_model(plan_for_feed(_in_float32(task.spec), feed), Group())
+        cell, parameters = model.cell, dict(model.parameters)
+    stored = {name: array.shape for name, array in weights.items()}
+    if stored != {name: tuple(parameter.shape) for name, parameter in parameters.items()}:
+        raise refusal(task.format, "the network's code no longer makes the checkpoint's tensors")
+    for name, parameter in parameters.items():
+        parameter.set_data(Tensor(weights[name], parameter.dtype))
+    network = Network(cell=Inference(cell).set_train(False), inputs=feed.inputs)
+    return (write_mindir if task.format == "mindir" else write_onnx)(network, metadata, folder)
+
+
+def _in_float32(spec: JobSpec) -> JobSpec:
+    return spec.model_copy(update={"precision": Precision()})
+
+
+def _own_network(task: Export, feed: Feed, code: OwnCode) -> tuple[nn.Cell, dict[str, Parameter]]:
+    spec = task.spec
+    assert isinstance(spec.network, PythonNetwork)
+    if spec.parallel.mode == "hybrid_parallel" and spec.parallel.devices > 1:
+        raise refusal(task.format, "a Cell with layerwise_parallel parameters needs its devices")
+    cell = code.cell(spec.network, "network")
+    if not isinstance(spec.loss, NetworkLoss):
+        return OwnNetwork(cell), parameters_by_name(cell)
+    if not hasattr(cell, "predict"):
+        cause = f"{spec.network.target} returns its loss, and has no `predict` method to export"
+        raise refusal(task.format, cause)
+    check_arguments(cell.predict, [tensor.name for tensor in feed.inputs], "network")
+    return OwnPrediction(cell), parameters_by_name(cell)
