@@ -45,6 +45,16 @@ class Job(TypedDict):
     eta_seconds: float | None
     latest: dict[str, Real]
     best: Best | None
+    labels: dict[str, str]
+    created_at: str
+    ended_at: str | None
+    spec: dict[str, Any]
+
+
+class Steps(TypedDict):
+    points: list[dict[str, Real]]
+    next: str
+    rewound_to: int | None
 
 
 class Layer(TypedDict):
@@ -126,6 +136,10 @@ class Client:
         body = {"spec": patch} | ({} if step is None else {"step": step})
         return cast(Job, self._json("POST", f"{_job(job_id)}/fork", json=body))
 
+    def metrics(self, job_id: str, after: str | None, limit: int) -> Steps:
+        query: Query = {"after": after, "limit": limit}
+        return cast(Steps, self._json("GET", f"{_job(job_id)}/metrics", query))
+
     def logs(self, job_id: str, filters: Query) -> Iterator[LogLine]:
         return self._pages(f"{_job(job_id)}/logs", filters)
 
@@ -142,15 +156,24 @@ class Client:
         return str(self._json("POST", "/v1/code", {"module": module}, content=code)["sha256"])
 
     def download_model(
-        self, job_id: str, query: Query, output: Path, on_wait: Callable[[], None]
+        self, job_id: str, query: Query, output: Path, on_wait: Callable[[str], None]
     ) -> Path:
         """`output` is a file, or a folder for a file that the service names."""
-        return self._download(f"{_job(job_id)}/model", query, output, on_wait)
+        while True:
+            with self._request("GET", f"{_job(job_id)}/model", query) as response:
+                if response.status_code != httpx.codes.ACCEPTED:
+                    return _save(response, output)
+                response.read()
+            on_wait(response.json()["message"])
+            # A running job's `last` moves on, and each new one would be exported in turn.
+            query = {**query, "checkpoint": response.json()["step"]}
+            time.sleep(0.5)
 
     def download_weights(self, name: str, version: int | None, output: Path) -> Path:
         url = f"/v1/weights/{quote(name, safe='')}/tensors"
         file = output / f"{Path(name).name}.safetensors" if output.is_dir() else output
-        return self._download(url, {"version": version}, file, lambda: None)
+        with self._request("GET", url, {"version": version}) as response:
+            return _save(response, file)
 
     def create_token(self, name: str, scopes: Sequence[str], max_priority: int) -> Token:
         body = {"name": name, "scopes": scopes, "max_priority": max_priority}
@@ -162,14 +185,6 @@ class Client:
     def revoke_token(self, name: str) -> None:
         with self._request("DELETE", f"/v1/tokens/{quote(name, safe='')}"):
             pass
-
-    def _download(self, url: str, query: Query, output: Path, on_wait: Callable[[], None]) -> Path:
-        while True:
-            with self._request("GET", url, query) as response:
-                if response.status_code != httpx.codes.ACCEPTED:
-                    return _save(response, output)
-            on_wait()
-            time.sleep(0.5)
 
     def _pages(self, url: str, filters: Query) -> Iterator[Any]:
         query = {"limit": _PAGE_SIZE, **filters}

@@ -42,6 +42,10 @@ class Poller(threading.Thread):
         self._cluster, self._cursors = cluster, {}
         self._finishing = threading.Event()
 
+    @property
+    def has_points(self):
+        return any(self.curves.values())
+
     def follow(self, job_id):
         self.curves[job_id] = []
         self._cursors[job_id] = None
@@ -82,8 +86,10 @@ def run_faults(folder, database_url, kills, seed, expected=None):
         poller, done = Poller(cluster), Counter()
         poller.start()
         for victim in victims:
-            while not _strike(cluster, poller, victim, chance):
-                pass
+            # A generator of its own, so that a missed moment does not shift the later strikes.
+            strike_seed = chance.random()
+            while not _strike(cluster, poller, victim, random.Random(strike_seed)):
+                time.sleep(0.2)
             done[victim] += 1
 
         for job_id in poller.curves:
@@ -100,9 +106,10 @@ def run_faults(folder, database_url, kills, seed, expected=None):
 
 
 def _strike(cluster, poller, victim, chance):
-    """SIGKILL one process while training is under way. False if the moment was missed."""
+    """SIGKILL one process while a trainer starts, resumes or trains. False if none does."""
     before = _progress(cluster, poller)
-    eventually(lambda: _progress(cluster, poller) > before, what="progress")
+    if chance.random() < 0.5 or not poller.has_points:
+        eventually(lambda: _progress(cluster, poller) > before, 600, "progress")
     time.sleep(chance.uniform(0, 0.7))
     # Some outages outlast a lease.
     downtime = chance.choice([0, 0, 0, LEASE_SECONDS + 1])

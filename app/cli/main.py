@@ -5,7 +5,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from app.cli import control, demo, doctor, inspection, serve, submission, tokens, transfer, worker
+from app.cli import (
+    control,
+    demo,
+    doctor,
+    export,
+    inspection,
+    serve,
+    submission,
+    tokens,
+    transfer,
+    worker,
+)
 from app.cli.terminal import CommandError, ExitCode, note
 from app.client import ServiceError, Unreachable
 from jobs.worker.settings import SetupError
@@ -25,6 +36,7 @@ for command in (
     submission.fork,
     transfer.upload,
     transfer.download,
+    export.export,
 ):
     cli.command(rich_help_panel="Use a service")(command)
 cli.add_typer(tokens.cli, name="token", rich_help_panel="Use a service")

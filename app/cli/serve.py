@@ -38,7 +38,7 @@ def serve(
     allow_code: options.AllowCode = False,
 ) -> None:
     """Run the service, its dashboard and one local worker."""
-    from app.cli.server import read_settings, run_server
+    from app.cli.server import first_network_address, read_settings, run_server
 
     log_to_stderr("service")
     settings = read_settings(
@@ -49,6 +49,9 @@ def serve(
         lease_seconds=lease_seconds,
         allow_code=allow_code,
     )
+    if host in ("0.0.0.0", "::"):
+        # The worker reaches us over loopback, which is no address to give to other hosts.
+        address = address or first_network_address()
     worker_flags = [
         f"--data-dir={settings.data_dir}",
         f"--devices={devices}",

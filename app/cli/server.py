@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+import psutil
 import uvicorn
 from pydantic import ValidationError
 
 from app.cli.terminal import ExitCode, say
-from app.settings import Settings, StartupError
+from app.settings import Settings, StartupError, is_loopback
 from jobs.worker.settings import SetupError
 
 if TYPE_CHECKING:
@@ -31,6 +32,12 @@ def read_settings(**flags: Any) -> Settings:
         first = error.errors()[0]
         name = f"STEPCELL_{str(first['loc'][0]).upper()}: " if first["loc"] else ""
         raise SetupError(name + first["msg"].removeprefix("Value error, ")) from None
+
+
+def first_network_address() -> str | None:
+    entries = (entry for entries in psutil.net_if_addrs().values() for entry in entries)
+    addresses = (entry.address for entry in entries if entry.family == socket.AF_INET)
+    return next((address for address in addresses if not is_loopback(address)), None)
 
 
 def run_server(

@@ -94,7 +94,7 @@ def download(
     elif version:
         raise BadParameter("--version goes with --weights; choose a model with --checkpoint")
     else:
-        tell_once = cache(partial(note, f"Waiting for a worker to make the {file_format} file."))
+        tell_once = cache(lambda why: note(f"Waiting for the {file_format} file. {why}"))
         query = {"format": file_format, "checkpoint": checkpoint}
         path = client.download_model(source, query, output, on_wait=tell_once)
     if as_json:

@@ -32,6 +32,8 @@ class ClaimLoop:
         self._host.pool.refill()
         async with asyncio.TaskGroup() as tasks:
             while self._runs or not self._info.draining:
+                with contextlib.suppress(OSError):
+                    self._host.folder.heartbeat.touch()
                 self._changed.clear()
                 before = self._holding(), self._wait_seconds
                 began = asyncio.get_running_loop().time()

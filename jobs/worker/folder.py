@@ -28,6 +28,8 @@ class WorkerFolder:
     cache: Path
     compiler: Path
     leases: Path
+    heartbeat: Path
+    """Touched while the worker lives, for a container's health check."""
 
 
 @contextmanager
@@ -48,6 +50,7 @@ def own_folder(data_dir: Path) -> Iterator[WorkerFolder]:
                 worker_id=worker_id,
                 cache=folder / "cache",
                 compiler=folder / "compiler",
+                heartbeat=folder / "alive",
                 leases=folder / "leases",
             )
             return

@@ -24,6 +24,7 @@ from jobs.worker import outcomes
 from jobs.worker.cache import FileCache
 from jobs.worker.checkpoints import CheckpointUploads
 from jobs.worker.devices import cpu_slots, usable_cores
+from jobs.worker.folder import WorkerFolder
 from jobs.worker.group import Group
 from jobs.worker.lease_api import LeaseApi, LeaseGone, Refused
 from jobs.worker.outbox import Outbox
@@ -47,14 +48,14 @@ class Host:
     http: httpx.AsyncClient
     cache: FileCache
     pool: WarmPool
-    leases_folder: Path
+    folder: WorkerFolder
 
 
 class LeaseRun:
     def __init__(self, assignment: Assignment, host: Host) -> None:
         self._assignment = assignment
         self._host = host
-        self._folder = host.leases_folder / assignment.id
+        self._folder = host.folder.leases / assignment.id
         self._api = LeaseApi(host.http, assignment)
         self._outbox = Outbox(self._folder)
         self._uploads = CheckpointUploads(self._outbox)
@@ -112,7 +113,7 @@ class LeaseRun:
                 await delivery
                 self.drop()
         except* LeaseGone:
-            pass
+            log.info("job %s: the lease has ended", job_id)
         except* Exception:
             log.exception("job %s: could not report to the service", job_id)
         finally:

@@ -2,15 +2,18 @@
 
 import asyncio
 import hashlib
+import logging
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import httpx
-from tenacity import retry, retry_if_exception_type, wait_random_exponential
+from tenacity import RetryCallState, retry, retry_if_exception_type, wait_random_exponential
 
 from jobs.channel import Push
 from jobs.protocol import LEASE_TOKEN_HEADER, WEIGHTS_VERSION_HEADER, Lease, RemoteFile
 from jobs.worker.http import describe_refusal
+
+log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 2**20
 _PULL_WAIT_SECONDS = 20
@@ -34,7 +37,13 @@ class _Unavailable(Exception):
     pass
 
 
+def _warn_once(state: RetryCallState) -> None:
+    if state.attempt_number == 10 and state.outcome:
+        log.warning("a request keeps failing; still trying: %r", state.outcome.exception())
+
+
 _until_answered = retry(
+    before_sleep=_warn_once,
     retry=retry_if_exception_type((httpx.TransportError, _Unavailable)),
     wait=wait_random_exponential(multiplier=0.1, max=2),
 )
@@ -99,11 +108,16 @@ class LeaseApi:
 async def _check(response: httpx.Response) -> None:
     if response.is_success:
         return
+    await response.aread()
+    # A proxy with no service behind it answers anything, 404 included; only its size limit lasts.
+    lasting = (
+        response.headers.get("Content-Type") == "application/problem+json"
+        or response.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE
+    )
+    if not lasting or response.is_server_error or response.status_code in _PASSING_STATUSES:
+        raise _Unavailable(describe_refusal(response))
     if response.status_code == httpx.codes.CONFLICT:
         raise LeaseGone
-    if response.is_server_error or response.status_code in _PASSING_STATUSES:
-        raise _Unavailable
-    await response.aread()
     raise Refused(describe_refusal(response))
 
 

@@ -73,7 +73,7 @@ async def _work(settings: WorkerSettings, devices: list[Device], folder: WorkerF
             http=http,
             cache=FileCache(folder.cache, settings.cache_gb * 1e9),
             pool=pool,
-            leases_folder=folder.leases,
+            folder=folder,
         )
         claims = ClaimLoop(info, host)
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -4,12 +4,14 @@ import os
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
 from benchmarks.faults import run_faults
 from tests.support import unruly
 from tests.support.cluster import STEPCELL, Cluster, digits_spec, eventually, stateful_spec
 from tests.support.programs import missing
+from tests.support.weights import Weights
 
 LEASE_SECONDS = 3
 ENDLESS = {"steps": 10**8}
@@ -76,6 +78,20 @@ def test_a_frozen_trainer_is_found_and_killed(own):
     trainer.suspend()
     assert own.wait(job_id)["reason"]["code"] == "trainer_stalled"
     assert not trainer.is_running()
+
+
+def test_waiting_for_a_round_is_no_stall_and_a_refused_pull_fails_the_job(own):
+    own.add_worker("--stall-seconds=2")
+    weights = Weights(own.http, "shared")
+    weights.put({"2.bias": np.zeros(10, np.float32)})
+    own.call("PUT", "/v1/weights/shared/policy", json={"participants": 2})
+    exchange = {"weights": "shared", "pull": ["2.bias"], "push": ["2.bias"], "push_as": "average"}
+    job_id = own.submit(digits_spec(exchange=exchange, max_restarts=0))
+    own.wait(job_id, lambda job: job["step"])
+    time.sleep(3)
+    assert own.job(job_id)["state"] == "running"
+    weights.put({"2.bias": np.zeros(3, np.float32)})
+    assert own.wait(job_id)["reason"]["code"] == "exchange_refused"
 
 
 def test_a_killed_worker_leaves_no_process_and_its_restart_is_noticed(own):

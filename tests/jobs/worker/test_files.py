@@ -15,6 +15,11 @@ from jobs.worker.lease_api import DamagedFile, LeaseApi, LeaseGone, Refused
 from jobs.worker.settings import SetupError
 
 
+def problem(status):
+    headers = {"Content-Type": "application/problem+json"}
+    return httpx.Response(status, headers=headers, json={"detail": "No."})
+
+
 class Files:
     """Serves contents by their hash, after the answers in `mishaps`."""
 
@@ -55,7 +60,7 @@ def test_jobs_that_want_one_file_share_one_download(files, tmp_path):
 
 
 def test_a_download_outlasts_an_outage(files, tmp_path):
-    files.mishaps = [httpx.ConnectError("down"), httpx.Response(503)]
+    files.mishaps = [httpx.ConnectError("down"), problem(503), httpx.Response(404, text="proxy")]
     assert files.fetch(FileCache(tmp_path, 100), files.add(b"rows")).read_bytes() == b"rows"
 
 
@@ -63,8 +68,8 @@ def test_a_download_outlasts_an_outage(files, tmp_path):
     ("answer", "error"),
     [
         (httpx.Response(200, content=b"r0ws"), DamagedFile),
-        (httpx.Response(409), LeaseGone),
-        (httpx.Response(404), Refused),
+        (problem(409), LeaseGone),
+        (problem(404), Refused),
     ],
 )
 def test_a_failed_download_leaves_nothing_in_the_cache(files, tmp_path, answer, error):
