@@ -1,12 +1,16 @@
 """The losses, and what each needs of the network's output and the target. All are batch means."""
 
+import math
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from jobs.spec.base import Positive, PythonTarget, Share, SpecModel
 from jobs.spec.errors import SpecError
-from jobs.spec.feed import Feed, Shape
+from jobs.spec.feed import Feed, Shape, TensorSpec
+
+# The loss tries every order of them.
+MAX_SPEAKERS = 8
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -68,9 +72,7 @@ class CrossEntropy(BaseLoss):
             )
 
 
-class ElementwiseLoss(BaseLoss):
-    measure = "val_mae"
-
+class SameShapeLoss(BaseLoss):
     def check_output(self, shape: Shape, feed: Feed, field: str) -> None:
         # Broadcasting would train without complaint, on the wrong problem.
         if _squeezed(shape) != _squeezed(feed.target.shape):
@@ -79,6 +81,10 @@ class ElementwiseLoss(BaseLoss):
                 f"the network gives rows of {list(shape)}, but {self.type} compares them with "
                 f"{feed.target.name!r}, so they must be {list(feed.target.shape or (1,))}",
             )
+
+
+class ElementwiseLoss(SameShapeLoss):
+    measure = "val_mae"
 
 
 class Mse(ElementwiseLoss):
@@ -118,6 +124,48 @@ class BinaryCrossEntropy(ElementwiseLoss):
             )
 
 
+def check_lengths(lengths: TensorSpec, samples: int) -> None:
+    """The second input of a separation job: how many samples of each row are not padding."""
+    if lengths.dtype != "int32" or _squeezed(lengths.shape):
+        raise SpecError(
+            "data.inputs",
+            f"the second input must hold each row's length as one integer, but {lengths.name!r} "
+            f"is {lengths.dtype} {list(lengths.shape)}",
+        )
+    for length in (lengths.minimum, lengths.maximum):
+        if length is not None and not 1 <= length <= samples:
+            raise SpecError(
+                "data.inputs",
+                f"{lengths.name!r} holds the length {length:.0f}; lengths run from 1 to {samples}",
+            )
+
+
+class SiSnr(SameShapeLoss):
+    """Minus the scale-invariant signal-to-noise ratio in dB, under the best order of the speakers.
+    The first input is the mixture. A second one gives each row's length; the rest is padding."""
+
+    type: Literal["si_snr"]
+    measure = "val_si_snri"
+
+    def check_target(self, feed: Feed) -> None:
+        target, (mixture, *others) = feed.target, feed.inputs
+        if len(target.shape) not in (1, 2) or math.prod(target.shape[:-1]) > MAX_SPEAKERS:
+            raise SpecError(
+                "data.target",
+                f"si_snr needs sources of [speakers, samples], with up to {MAX_SPEAKERS} speakers, "
+                f"but {target.name!r} is {list(target.shape)}; an audio dataset gives such rows",
+            )
+        samples = target.shape[-1]
+        if _squeezed(mixture.shape) != (samples,):
+            raise SpecError(
+                "data.inputs",
+                f"si_snr needs the mixture as the first input, with the sources' {samples} "
+                f"samples, but {mixture.name!r} is {list(mixture.shape)}",
+            )
+        if others:
+            check_lengths(others[0], samples)
+
+
 class PythonLoss(BaseLoss, PythonTarget):
     """The user's own `nn.Cell`, which takes the output and the target and returns the mean loss."""
 
@@ -133,6 +181,6 @@ class NetworkLoss(BaseLoss):
 
 
 Loss = Annotated[
-    CrossEntropy | Mse | L1 | Huber | BinaryCrossEntropy | PythonLoss | NetworkLoss,
+    CrossEntropy | Mse | L1 | Huber | BinaryCrossEntropy | SiSnr | PythonLoss | NetworkLoss,
     Field(discriminator="type"),
 ]

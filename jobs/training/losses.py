@@ -1,8 +1,10 @@
 """The losses, and the measure that validation reports with each. All return a mean over the rows."""
 
+import itertools
 import math
 
 import mindspore as ms
+import numpy as np
 from mindspore import Tensor, nn, ops
 
 from jobs.spec import losses as specs
@@ -12,6 +14,7 @@ from jobs.spec.job import JobSpec
 Inputs = tuple[Tensor, ...]
 
 _DECIBELS = 10 / math.log(10)
+_TINY = 1e-8
 
 
 class CrossEntropy(nn.Cell):
@@ -79,6 +82,59 @@ class Psnr(nn.Cell):
         return (ops.log(squared.mean(1) + 1e-10) * -_DECIBELS).mean()
 
 
+@ms.constexpr
+def _pairings(speakers: int) -> Tensor:
+    """Each column averages one order's entries of a flattened [estimate, source] matrix."""
+    orders = np.eye(speakers)[list(itertools.permutations(range(speakers)))]
+    return Tensor(orders.reshape(-1, speakers**2).T / speakers, ms.float32)
+
+
+def _si_snr(estimates: Tensor, sources: Tensor, inputs: Inputs) -> Tensor:
+    """In dB, of any number of estimates of each row against each of its sources."""
+    rows, samples = sources.shape[0], sources.shape[-1]
+    estimates = estimates.reshape(rows, -1, 1, samples)
+    sources = sources.astype(ms.float32).reshape(rows, 1, -1, samples)
+    if len(inputs) > 1:
+        numbers = ops.arange(samples, dtype=ms.int32)
+        valid = ops.less(numbers, inputs[1].reshape(rows, 1, 1, 1)).astype(ms.float32)
+    else:
+        valid = ops.ones((1, 1, 1, samples), ms.float32)
+    shares = valid / ops.maximum(valid.sum(3, keepdims=True), 1)
+    estimates = (estimates - (estimates * shares).sum(3, keepdims=True)) * valid
+    sources = (sources - (sources * shares).sum(3, keepdims=True)) * valid
+
+    energy = ops.square(sources).sum(3, keepdims=True)
+    gain = (estimates * sources).sum(3, keepdims=True) / (energy + _TINY)
+    signal = (ops.square(gain) * energy).sum(3)
+    noise = ops.square(estimates - gain * sources).sum(3)
+    return ops.log(signal / (noise + _TINY) + _TINY) * _DECIBELS
+
+
+def _best_si_snr(output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+    """[rows, layers]: the mean over the speakers, in the order that suits each estimate best."""
+    pairs = _si_snr(output, target, inputs)
+    rows, _, speakers = pairs.shape
+    by_order = ops.matmul(pairs.reshape(-1, speakers * speakers), _pairings(speakers))
+    return by_order.amax(1).reshape(rows, -1)
+
+
+class SiSnr(nn.Cell):
+    """Of an output with an axis of layers, layer r of R counts r / (1 + … + R)."""
+
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        by_layer = _best_si_snr(output, target, inputs).mean(0)
+        weights = ops.arange(1, by_layer.shape[0] + 1, dtype=ms.float32)
+        return -(by_layer * weights).sum() / weights.sum()
+
+
+class SiSnrImprovement(nn.Cell):
+    """What the output gains over the mixture itself."""
+
+    def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        before = _si_snr(inputs[0].astype(ms.float32), target, inputs)
+        return _best_si_snr(output, target, inputs).mean() - before.mean()
+
+
 def build_loss(spec: JobSpec) -> nn.Cell:
     match spec.loss:
         case specs.CrossEntropy():
@@ -91,6 +147,8 @@ def build_loss(spec: JobSpec) -> nn.Cell:
             return AbsoluteError()
         case specs.Huber():
             return Huber(spec.loss)
+        case specs.SiSnr():
+            return SiSnr()
 
 
 def build_measure(spec: JobSpec) -> nn.Cell | None:
@@ -101,4 +159,6 @@ def build_measure(spec: JobSpec) -> nn.Cell | None:
             return AbsoluteError()
         case "val_psnr":
             return Psnr()
+        case "val_si_snri":
+            return SiSnrImprovement()
     return None

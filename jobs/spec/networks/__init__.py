@@ -5,8 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from jobs.spec.base import PythonTarget
+from jobs.spec.networks.dbpn import Dbpn
 from jobs.spec.networks.lenet import LeNet
+from jobs.spec.networks.mlp import Mlp
+from jobs.spec.networks.resnet import ResNet
 from jobs.spec.networks.sequential import Sequential
+from jobs.spec.networks.svoice import SVoice
+from jobs.spec.networks.transformer import Transformer
+from jobs.spec.networks.trn import Trn
 
 
 class PythonNetwork(PythonTarget):
@@ -15,4 +21,7 @@ class PythonNetwork(PythonTarget):
     type: Literal["python"]
 
 
-Network = Annotated[Sequential | LeNet | PythonNetwork, Field(discriminator="type")]
+Network = Annotated[
+    Sequential | Mlp | LeNet | ResNet | Transformer | Trn | SVoice | Dbpn | PythonNetwork,
+    Field(discriminator="type"),
+]

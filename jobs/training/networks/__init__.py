@@ -1,13 +1,26 @@
 """Builds a job's network. Its cell takes (inputs, dropout masks) and returns float32."""
 
 import mindspore as ms
+from mindspore import nn
 
+from jobs.spec.job import JobSpec
+from jobs.spec.losses import SiSnr
+from jobs.spec.networks.dbpn import Dbpn
+from jobs.spec.networks.svoice import SVoice
+from jobs.spec.networks.transformer import Transformer
+from jobs.spec.networks.trn import Trn
 from jobs.spec.plan import Plan
+from jobs.spec.shapes import Architecture
 from jobs.spec.timeline import passes
 from jobs.training.group import Group
 from jobs.training.layers.base import Workbench
 from jobs.training.model import Model
+from jobs.training.networks.dbpn import DbpnCell
+from jobs.training.networks.parts import Parts
 from jobs.training.networks.sequential import SequentialCell
+from jobs.training.networks.svoice import SVoiceCell
+from jobs.training.networks.transformer import TransformerCell
+from jobs.training.networks.trn import TrnCell
 
 
 def build_model(plan: Plan, group: Group) -> Model:
@@ -20,10 +33,24 @@ def build_model(plan: Plan, group: Group) -> Model:
         most_rows=len(passes(spec.data.global_batch_size, group.size, spec.accumulate)[0][0]),
     )
     return Model(
-        cell=SequentialCell(architecture, bench),
+        cell=_build_cell(spec, architecture, bench),
         tensors={tensor.name: tensor for tensor in architecture.tensors},
         parameters=bench.parameters,
         masks=tuple(bench.masks),
         output_shape=architecture.output_shape,
         group=group,
     )
+
+
+def _build_cell(spec: JobSpec, architecture: Architecture, bench: Workbench) -> nn.Cell:
+    parts = Parts(architecture, bench)
+    match spec.network:
+        case Transformer():
+            return TransformerCell(spec.network, parts)
+        case Trn():
+            return TrnCell(parts)
+        case SVoice():
+            return SVoiceCell(spec.network, parts, every_layer=isinstance(spec.loss, SiSnr))
+        case Dbpn():
+            return DbpnCell(spec.network, parts)
+    return SequentialCell(architecture, bench)
