@@ -11,6 +11,7 @@ from jobs.data.stored import Array
 
 USUALLY_MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")
 _CURRENCY = r"^(-?)[$€£¥]\s?|\s?[$€£¥]$"
+_ONE_GROUP = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 # Spaces and apostrophes only ever group digits.
 _SPACED = r"^[+-]?\d{1,3}([\s'\u{2019}]\d{3})+([.,]\d+)?$"
 
@@ -45,12 +46,14 @@ class Cells:
     @cached_property
     def numbers(self) -> dict[str, Array]:
         """By decimal mark; NaN where a cell is not a number in that notation."""
-        whole = self._texts.cast(pl.Int64, strict=False).cast(pl.Float64)
-        others = whole.is_null().arg_true()
+        # Most cells are plain numbers; only the rest go through the patterns, which are slow.
+        plain = self._texts.cast(pl.Float64, strict=False)
+        others = (plain.is_null() | self._texts.str.contains(_ONE_GROUP)).arg_true()
         texts = _bare(self._texts.gather(others))
+        has_point = self._texts.str.contains(".", literal=True).to_numpy()
         readings = {}
         for name, mark in DECIMAL_MARKS.items():
-            values = whole.to_numpy(writable=True).copy()
+            values = np.where(has_point & (mark != "."), np.nan, plain.to_numpy())
             values[others.to_numpy()] = _parse(texts, mark)
             readings[name] = np.where(self.missing, np.nan, values.reshape(self._shape))
         return readings
