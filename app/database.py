@@ -29,6 +29,7 @@ class Database:
     def __init__(self, settings: Settings, changes: Changes) -> None:
         self._changes = changes
         url = _url(settings)
+        self._writer: Engine
         self._writer_turn: AbstractContextManager[object]
         if url.get_backend_name() == "sqlite":
             self.engine = self._reader = _sqlite_engine(url)

@@ -12,6 +12,7 @@ from fastapi.openapi.constants import REF_TEMPLATE
 from app import probes
 from app.chores import doing_chores
 from app.code import routes as code_routes
+from app.dashboard import routes as dashboard_routes
 from app.datasets import routes as dataset_routes
 from app.guards import Guards
 from app.jobs import result_routes
@@ -41,6 +42,7 @@ ROUTERS = (
     protocol_routes.router,
     probes.router,
     monitoring_routes.router,
+    dashboard_routes.router,
 )
 EXPOSED_HEADERS = (
     "Content-Disposition",
@@ -87,6 +89,7 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
         responses=DOCUMENTED_PROBLEMS,
         generate_unique_id_function=lambda route: route.name,
+        docs_url=None,  # FastAPI's own page needs the internet; the dashboard serves one.
         redoc_url=None,
     )
     app.state.service = service

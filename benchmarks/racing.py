@@ -16,9 +16,9 @@ JOBS = 1000
 def main():
     with running_postgres() as postgres, postgres.database() as postgres_url:
         for name, url in (("SQLite", None), ("PostgreSQL", postgres_url)):
-            with TemporaryDirectory() as folder, service_processes(Path(folder), url, 2) as clients:
+            with TemporaryDirectory() as folder, service_processes(Path(folder), url) as clients:
                 start = time.monotonic()
-                polls = race(clients, jobs=JOBS, workers=20, pollers=50, poll_seconds=1)
+                polls = race(clients, jobs=JOBS, workers=20, pollers=50)
                 seconds = time.monotonic() - start
             print(f"{name}: {JOBS} jobs handed out once; {polls} polls, no error; {seconds:.0f} s")
 

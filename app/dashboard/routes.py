@@ -1,6 +1,7 @@
 """Serves the pages, their scripts and plotly.js. None of it is secret, so none needs a token."""
 
 import gzip
+from base64 import b64encode
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from hashlib import sha256
@@ -22,7 +23,7 @@ _MEDIA_TYPES = {
     ".yaml": "text/plain",
 }
 # plotly.js adds its rules to a <style> element with no text, which this hash allows.
-_EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JaeuQeRkm5NMpJWZG3hSuFU='"
+_EMPTY_STYLE = f"'sha256-{b64encode(sha256(b'').digest()).decode()}'"
 # Should users' text ever reach the page as markup, it can neither run nor call anyone.
 _POLICY = (
     f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_STYLE}; img-src 'self'; "

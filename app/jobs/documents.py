@@ -43,7 +43,7 @@ _Loader.add_implicit_resolver(
     re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d{1,2}$"),
     list("-+0123456789"),
 )
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def parse_document(body: bytes, *, is_yaml: bool) -> dict[str, Any]:

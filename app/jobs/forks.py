@@ -4,7 +4,8 @@ from typing import Any
 
 from app.jobs import checkpoints, progress, states
 from app.jobs.documents import merge_patch
-from app.jobs.resolving import check_allowed, resolve, stored_shapes
+from app.jobs.model_files import stored_shapes
+from app.jobs.resolving import check_allowed, resolve
 from app.jobs.submitting import Submission, add_job, hold_checkpoint
 from app.jobs.tables import StoredCheckpoint, find_job
 from app.problems import Problem, invalid

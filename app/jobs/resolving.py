@@ -1,6 +1,5 @@
 """Looks up what a spec names, pins its versions, and checks the spec against it."""
 
-import json
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,17 +12,16 @@ from app.code.tables import CodeUpload
 from app.datasets import catalog
 from app.datasets.tables import DatasetVersion
 from app.jobs import checkpoints
+from app.jobs.model_files import stored_shapes
 from app.jobs.pins import PinKind
 from app.jobs.tables import Demand, Inputs, StoredCheckpoint, find_job
 from app.problems import Problem, invalid
 from app.service import Service
-from app.store import Store
 from app.weights.exchange import check_exchange
 from app.weights.tables import WeightVersion
 from app.weights.versions import find_version
 from jobs.protocol import RemoteFile
 from jobs.spec.base import suggest
-from jobs.spec.feed import Shape
 from jobs.spec.job import Init, JobSpec
 from jobs.spec.plan import Plan, Resources, plan_job
 
@@ -97,14 +95,6 @@ def resolve(service: Service, spec: JobSpec, *, continued: bool = False) -> Reso
         pins=frozenset(pins),
         init_checkpoint=checkpoint,
     )
-
-
-def stored_shapes(store: Store, model: RemoteFile) -> dict[str, Shape]:
-    """From the header of a safetensors file, without fetching the rest."""
-    with store.open(model) as file:
-        header = json.loads(file.read(min(model.size, int.from_bytes(file.read(8), "little"))))
-    header.pop("__metadata__", None)
-    return {name: tuple(entry["shape"]) for name, entry in header.items()}
 
 
 def _with(model: Model, **changes: object) -> Model:

@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from app.auth import Reader
 from app.jobs import checkpoints
+from app.jobs.model_files import model_card
 from app.jobs.tables import JobEvent, StoredCheckpoint, find_job
 from app.jobs.views import CheckpointView, EventView
 from app.problems import invalid
@@ -71,7 +72,7 @@ def list_checkpoints(
     "/model",
     response_class=Response,
     responses={
-        200: {"description": "The model", "content": _FILE},
+        200: {"description": "The model", "content": {**_FILE, "application/json": {}}},
         202: {
             "description": "A worker is making it: ask `Location` after `Retry-After` seconds",
             "content": {"application/json": {"schema": ExportPending.model_json_schema()}},
@@ -85,15 +86,18 @@ def download_model(
     checkpoint: Annotated[
         str, Query(pattern=r"^(last|best|[0-9]{1,10})$", description="`last`, `best` or a step.")
     ] = "last",
-    format: Literal["safetensors", ExportFormat] = "safetensors",
+    format: Literal["safetensors", "json", ExportFormat] = "safetensors",
 ) -> Response:
-    """A checkpoint's model, whole, however many devices trained it."""
+    """A checkpoint's model, whole, however many devices trained it. `format=json` is its card:
+    the class names and the preprocessing."""
     which: Literal["last", "best"] | int = (
         int(checkpoint) if checkpoint.isdigit() else "best" if checkpoint == "best" else "last"
     )
-    if format == "safetensors":
+    if format == "safetensors" or format == "json":
         with service.database.read() as session:
             chosen = checkpoints.choose(session, find_job(session, job_id), which)
+        if format == "json":
+            return Response(model_card(service.store, chosen.model), media_type="application/json")
         return service.store.response(chosen.model, f"{job_id}-{chosen.step}.{format}")
 
     with service.database.write() as session:

@@ -104,7 +104,8 @@ def metric_names(connection: Connection, selection: Selection) -> list[str]:
 
 def _view(connection: Connection, selection: Selection, max_points: int) -> Curve:
     # A fork's steps may start far above `after`.
-    start = next(every_step(connection, selection), None)
+    steps = blocks.scan(connection, selection.job_id, selection.after, selection.until, names=())
+    start = next(filter(None, steps), None)
     if start is None:
         return join([])
     restless = min(len(selection.names or ()) or _RESTLESS_METRICS, _RESTLESS_METRICS)

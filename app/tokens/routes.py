@@ -56,7 +56,8 @@ def create_token(wanted: TokenRequest, service: CurrentService) -> NewToken:
     )
     with service.database.write() as session:
         lock(session, f"token {token.name}")
-        if token.name in (ADMIN.name, LOCAL_USER.name) or session.get(Token, token.name):
+        existing = session.get(Token, token.name)
+        if existing is not None or token.name in (ADMIN.name, LOCAL_USER.name):
             raise Problem(409, f"The name {token.name!r} is taken.")
         session.add(token)
     return NewToken(**dict(TokenView.model_validate(token)), token=secret)

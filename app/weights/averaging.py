@@ -1,5 +1,6 @@
 """The mean of a round's updates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def write_mean(session: Session, store: Store, updates: Sequence[RoundUpdate], p
         for key, entry in entries.items():
             senders = [update for update in updates if key in update.manifest.tensors]
             samples = sum(update.samples for update in senders)
-            mean = np.zeros(entry.shape, np.float64).ravel()
+            mean = np.zeros(math.prod(entry.shape), np.float64)
             for update in senders:
                 found = contents.download(session, update.name, update.manifest.tensors, [key])
                 values = as_array(entry, b"".join(found.tensor_chunks(store, key)))

@@ -5,9 +5,11 @@ from pathlib import Path as FilePath
 from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
+from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
-from app.jobs.states import stop_waiting, wait_for_round
+from app.jobs.states import note, stop_waiting, wait_for_round
+from app.jobs.tables import Job
 from app.service import CurrentService, Service
 from app.weights import contents, exchange, rounds
 from app.weights.averaging import check_averageable
@@ -15,7 +17,7 @@ from app.weights.tables import weights_topic
 from app.weights.tensors import map_file
 from app.weights.views import safetensors_response
 from app.workers.leases import CurrentLease, LeaseKey, lease_router
-from jobs.protocol import WEIGHTS_VERSION_HEADER, ReasonCode
+from jobs.protocol import WEIGHTS_VERSION_HEADER, Reason, ReasonCode
 from jobs.spec.base import MAX_SIZE
 from jobs.spec.patterns import matches
 
@@ -66,8 +68,15 @@ def _try_pull(service: Service, key: LeaseKey, window: int) -> tuple[str, Respon
             if reason is None:
                 stop_waiting(session, job)
             else:
-                wait_for_round(session, job, reason.message, reason.code)
+                _wait(session, job, reason)
     return wanted.weights, reply
+
+
+def _wait(session: Session, job: Job, reason: Reason) -> None:
+    before = job.reason
+    wait_for_round(session, job, reason.message, reason.code)
+    if job.reason != before and reason.code == ReasonCode.ROUND_DEADLOCK:
+        note(session, job, reason.code, reason.message)
 
 
 @router.put("/exchange/{window}", status_code=204)

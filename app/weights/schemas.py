@@ -102,7 +102,7 @@ class Condition(_Query):
 
 
 class TensorQuery(_Query):
-    match: Annotated[list[Text], Field(max_length=1000)] = []
+    match: Annotated[list[Text], Field(max_length=100)] = []
     """A shell glob; repeat it for several. By default, all tensors."""
     version: Version | None = None
     """Just this version. By default, the newest."""

@@ -44,6 +44,12 @@ def suggest(word: str, choices: list[str]) -> str:
     )
 
 
+def _describe_type_field(schema: dict[str, Any]) -> None:
+    """A union member's `type` is what selects it, so the member's own description serves."""
+    if tag := schema.get("properties", {}).get("type"):
+        tag.setdefault("description", schema.get("description", schema["title"]))
+
+
 class SpecModel(BaseModel):
     """An immutable part of a spec, which refuses fields that it does not know."""
 
@@ -53,6 +59,7 @@ class SpecModel(BaseModel):
         allow_inf_nan=False,
         use_attribute_docstrings=True,
         serialize_by_alias=True,
+        json_schema_extra=_describe_type_field,
     )
 
     @model_validator(mode="before")

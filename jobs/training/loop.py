@@ -84,7 +84,7 @@ class Run:
 
         score, best = None, False
         if self._validation_is_due(step):
-            metrics |= self._validator.run(self._link.show_life)
+            metrics |= self._validator.run(self._show_life)
             self._stepper.keep_statistics()
             score = metrics[self._spec.checkpoint.best_by]
             best = progress.scores.record(self._spec, score)
@@ -172,6 +172,10 @@ class Run:
                 Snapshot(checkpoint=checkpoint, model=model, card=card, state=state, run=run)
             )
         self._saved_step, self._saved_at = checkpoint.step, time.monotonic()
+
+    def _show_life(self) -> None:
+        if self._leads:
+            self._link.show_life()
 
     def _note(self, type: str, message: str, step: int) -> None:
         if self._leads:

@@ -49,11 +49,17 @@ class SgdUpdate(Update):
         super().__init__(trained, moments_of(spec))
         self.has_momentum = bool(spec.momentum)
         self.momentum = Tensor(spec.momentum, ms.float32)
-        self.fused = ops.ApplyMomentum(use_nesterov=spec.nesterov)
+        self.nesterov = spec.nesterov
+        self.fused = ops.ApplyMomentum()
 
     def construct(self, gradient: Tensor, coefficients: Tensors) -> None:
         lr, gradient = self.scaled(coefficients[0]), self.decayed(gradient)
-        if self.has_momentum:
+        if self.nesterov:
+            # On a CPU, the fused operator takes use_nesterov and ignores it.
+            velocity = self.momentum_buffer * self.momentum + gradient
+            ops.assign(self.momentum_buffer, velocity)
+            ops.assign(self.weight, self.weight - (gradient + velocity * self.momentum) * lr)
+        elif self.has_momentum:
             self.fused(self.weight, self.momentum_buffer, lr, gradient, self.momentum)
         else:
             ops.assign(self.weight, self.weight - gradient * lr)

@@ -1,6 +1,11 @@
 """Seeded schemathesis over every documented route, on a service that holds one of everything."""
 
+import threading
+from contextlib import ExitStack, contextmanager
+
+import httpx
 import schemathesis
+import uvicorn
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
@@ -11,9 +16,11 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from tests.support.api import ADMIN_TOKEN, small_model, submit
+from app.main import create_app
+from app.settings import Settings
+from tests.support.api import ADMIN_TOKEN, eventually, small_model, submit
+from tests.support.programs import free_port
 from tests.support.protocol_worker import ProtocolWorker
-from tests.support.racing import service_processes
 
 CHECKS = [
     not_a_server_error,
@@ -22,6 +29,20 @@ CHECKS = [
     response_schema_conformance,
 ]
 EXAMPLES = 12
+
+
+@contextmanager
+def listening(app):
+    port = free_port()
+    server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, access_log=False))
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    try:
+        eventually(lambda: server.started)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 def ended_job(client):
@@ -34,32 +55,42 @@ def ended_job(client):
     return job_id
 
 
-def check_operation(client, operation, existing):
+def check_operation(operation, services):
+    """Drawing a request costs more than answering it, so each goes to both databases."""
+
     @settings(
         max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
     )
     @given(st.one_of(operation.as_strategy(mode) for mode in GenerationMode), st.integers(0, 3))
     def check(case, luck):
-        # Most requests should get past the 404, and none should wait.
-        if luck and case.path_parameters:
-            case.path_parameters.update({key: existing[key] for key in case.path_parameters})
         if case.query:
             case.query.pop("wait", None)
-        case.call_and_validate(checks=CHECKS, headers=dict(client.headers))
+        for url, job_id in services:
+            if luck:  # Most requests should get past the 404.
+                for key in case.path_parameters or ():
+                    case.path_parameters[key] = "digits" if key == "name" else job_id
+            headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+            case.call_and_validate(base_url=url, checks=CHECKS, headers=headers, timeout=120)
 
     check()
 
 
-def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(database_url, tmp_path):
-    env = {"STEPCELL_ADMIN_TOKEN": ADMIN_TOKEN, "STEPCELL_ALLOW_CODE": "true"}
-    with service_processes(tmp_path, database_url, 1, env) as (client,):
-        client.headers["Authorization"] = f"Bearer {ADMIN_TOKEN}"
-        assert client.put("/v1/weights/digits", content=small_model()).is_success
-        existing = {"job_id": ended_job(client), "name": "digits"}
-        schema = schemathesis.openapi.from_url(str(client.base_url.join("/openapi.json")))
+def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(postgres, tmp_path):
+    with ExitStack() as stack:
+        services = []
+        for name, url in {"one": None, "two": stack.enter_context(postgres.database())}.items():
+            chosen = Settings(
+                data_dir=tmp_path / name, database_url=url, admin_token=ADMIN_TOKEN, allow_code=True
+            )
+            base_url = stack.enter_context(listening(create_app(chosen)))
+            headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+            client = stack.enter_context(
+                httpx.Client(base_url=base_url, headers=headers, timeout=60)
+            )
+            assert client.put("/v1/weights/digits", content=small_model()).is_success
+            services.append((base_url, ended_job(client)))
+        schema = schemathesis.openapi.from_dict(client.get("/openapi.json").json())
         operations = [result.ok() for result in schema.get_all_operations()]
         assert len(operations) > 30
-        for operation in sorted(
-            operations, key=lambda operation: operation.method.upper() == "DELETE"
-        ):
-            check_operation(client, operation, existing)
+        for operation in sorted(operations, key=lambda each: each.method.upper() == "DELETE"):
+            check_operation(operation, services)

@@ -13,20 +13,20 @@ from tests.support.programs import free_port
 from tests.support.protocol_worker import ProtocolWorker
 
 STEPS = 20
+POLL_SECONDS = 2
 
 
 @contextmanager
-def service_processes(folder, database_url, count, env=None):
-    """A client of each of `count` processes that share one database and store."""
+def service_processes(folder, database_url):
+    """A client of each of two processes that share one database and store."""
     env = {
         "STEPCELL_DATA_DIR": str(folder),
         "STEPCELL_DATABASE_URL": database_url or "",
         "STEPCELL_LEASE_SECONDS": "600",
-        **(env or {}),
     }
     with ExitStack() as stack:
         clients = []
-        for number in range(count):
+        for number in range(2):
             port = free_port()
             program = Program(
                 ["serve", "--no-worker", "--port", port], folder / f"{number}.log", env
@@ -44,7 +44,7 @@ def _is_ready(client):
         return client.get("/readyz").is_success
 
 
-def race(clients, *, jobs, workers, pollers, poll_seconds=0.5):
+def race(clients, *, jobs, workers, pollers):
     """Run the jobs, and check that each was handed out once. Returns how many polls were made."""
     with ThreadPoolExecutor(4) as threads:
         ids = list(threads.map(lambda number: submit(clients[number % 2]), range(jobs)))
@@ -53,7 +53,7 @@ def race(clients, *, jobs, workers, pollers, poll_seconds=0.5):
     def work(number):
         worker = ProtocolWorker(clients[number % 2], f"worker-{number}")
         while len(handed_out) < jobs and not over.is_set():
-            for given in worker.claim(wait_seconds=0.5).start:
+            for given in worker.claim(wait_seconds=1).start:
                 handed_out.append(given.job_id)
                 lease = worker.holding[given.id]
                 lease.steps(1, STEPS // 2)
@@ -63,7 +63,7 @@ def race(clients, *, jobs, workers, pollers, poll_seconds=0.5):
 
     def poll(number):
         client, polls = clients[number % 2], 0
-        while not over.wait(poll_seconds):
+        while not over.wait(POLL_SECONDS if polls else POLL_SECONDS * number / pollers):
             job = f"/v1/jobs/{(handed_out or ids)[-1]}"
             paths = (f"{job}/metrics", job, "/v1/jobs?state=running&limit=5")
             expect(client.get(paths[(number + polls) % 3]))

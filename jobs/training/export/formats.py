@@ -93,7 +93,7 @@ def write_onnx(network: Network, metadata: Metadata, folder: Path) -> Path:
         # MindSpore's exporter knows some operators that the translation does not.
         with contextlib.suppress(Unsupported, JobFailure, RuntimeError, ValueError, TypeError):
             return _write_onnx_with(_exported_by_mindspore, network, metadata, folder)
-        raise refusal("ONNX", f"{gap}, which has no ONNX form here") from None
+        raise refusal("ONNX", f"{gap}, which has no ONNX form here") from gap
 
 
 def _write_onnx_with(

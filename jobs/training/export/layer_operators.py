@@ -28,7 +28,7 @@ def dense(g: Graph, op: Operation, x: Value, weight: Value, bias: Value | None) 
 
 
 def by_channel(operator: str, g: Graph, op: Operation, x: Value, each: Value, *_: object) -> str:
-    return g.add(operator, x.name, g.reshape(g.tensor(each), (-1,) + (1,) * (len(x.shape) - 2)))
+    return g.add(operator, g.tensor(x), g.reshape(g.tensor(each), (-1,) + (1,) * (len(x.shape) - 2)))
 
 
 def _window(op: Operation) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def pool(
     # Only `same` mode pads, with the larger half at the end.
     margins = ((np.array(op.result.shape[2:]) - 1) * strides + kernel - x.shape[2:]).clip(min=0)
     pads = [*(margins // 2).tolist(), *(margins - margins // 2).tolist()]
-    return g.add(operator, x.name, kernel_shape=kernel, strides=strides, pads=pads)
+    return g.add(operator, g.tensor(x), kernel_shape=kernel, strides=strides, pads=pads)
 
 
 def max_pool(g: Graph, op: Operation, x: Value) -> str:
@@ -98,7 +98,7 @@ def layer_norm(g: Graph, op: Operation, *arguments: Any) -> list[str]:
 def group_norm(
     g: Graph, op: Operation, x: Value, groups: int, scale: Value, shift: Value, eps: float
 ) -> list[str]:
-    grouped = g.reshape(x.name, (x.shape[0], groups, -1))
+    grouped = g.reshape(g.tensor(x), (x.shape[0], groups, -1))
     ones, zeros = g.tensor(np.ones(groups), x.dtype), g.tensor(np.zeros(groups), x.dtype)
     name = g.reshape(g.add("InstanceNormalization", grouped, ones, zeros, epsilon=eps), x.shape)
     for operator, each in ("Mul", scale), ("Add", shift):

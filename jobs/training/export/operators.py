@@ -46,9 +46,9 @@ def clamp(g: Graph, op: Operation, x: Value, *bounds: float | None) -> str:
 def tanh_gelu(g: Graph, op: Operation, x: Value) -> str:
     """0.5 (1 + tanh u) is sigmoid 2u."""
     factor = 2 * math.sqrt(2 / math.pi)
-    cubic = g.add("Mul", g.add("Mul", x.name, x.name), g.tensor(0.044715 * factor, x.dtype))
-    inner = g.add("Mul", x.name, g.add("Add", cubic, g.tensor(factor, x.dtype)))
-    return g.add("Mul", x.name, g.add("Sigmoid", inner))
+    cubic = g.add("Mul", g.add("Mul", g.tensor(x), g.tensor(x)), g.tensor(0.044715 * factor, x.dtype))
+    inner = g.add("Mul", g.tensor(x), g.add("Add", cubic, g.tensor(factor, x.dtype)))
+    return g.add("Mul", g.tensor(x), g.add("Sigmoid", inner))
 
 
 def reduce(
@@ -60,15 +60,15 @@ def reduce(
 
 
 def extreme(which: str, g: Graph, op: Operation, x: Value, axis: int, keep: bool) -> list[str]:
-    position = g.add(f"Arg{which}", x.name, axis=axis, keepdims=int(keep))
+    position = g.add(f"Arg{which}", g.tensor(x), axis=axis, keepdims=int(keep))
     return [
         g.add("Cast", position, to=element_type(op.result[0].dtype)),
-        g.add(f"Reduce{which}", x.name, g.integers(axis), keepdims=int(keep)),
+        g.add(f"Reduce{which}", g.tensor(x), g.integers(axis), keepdims=int(keep)),
     ]
 
 
 def argmax(g: Graph, op: Operation, x: Value, axis: int, _: object) -> str:
-    position = g.add("ArgMax", x.name, axis=axis, keepdims=0)
+    position = g.add("ArgMax", g.tensor(x), axis=axis, keepdims=0)
     return g.add("Cast", position, to=element_type(op.result.dtype))
 
 
@@ -141,6 +141,10 @@ def pad(g: Graph, op: Operation, x: Value, amounts: Any, filler: Value | None = 
     )
 
 
+def zero_pad(g: Graph, op: Operation, x: Value) -> str:
+    return g.add("Pad", g.tensor(x), g.integers(*np.transpose(op.attributes["paddings"]).ravel()))
+
+
 def _cut(g: Graph, op: Operation, x: Value, slices: dict[int, slice]) -> str:
     name = g.tensor(x)
     for axis, wanted in slices.items():
@@ -201,8 +205,8 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("AddExt", "AddScalar"), partial(scaled_sum, "Add")),
     **dict.fromkeys(("SubExt", "SubScalar"), partial(scaled_sum, "Sub")),
     "NotEqual": lambda g, op, a, b: g.add("Not", compare("Equal", g, op, a, b)),
-    "Square": lambda g, op, x: g.add("Mul", x.name, x.name),
-    "Rsqrt": lambda g, op, x: g.add("Reciprocal", g.add("Sqrt", x.name)),
+    "Square": lambda g, op, x: g.add("Mul", g.tensor(x), g.tensor(x)),
+    "Rsqrt": lambda g, op, x: g.add("Reciprocal", g.add("Sqrt", g.tensor(x))),
     "Cast": lambda g, op, x, _: g.tensor(x, op.result.dtype),
     "Select": select,
     "MaskedFill": lambda g, op, x, mask, filler: select(g, op, mask, filler, x),
@@ -210,11 +214,11 @@ RULES: dict[str, Rule] = {
     "ClampScalar": clamp,
     "ReLU6": lambda g, op, x: clamp(g, op, x, 0, 6),
     "HSigmoid": partial(elementwise, "HardSigmoid", alpha=1 / 6),
-    "Elu": lambda g, op, x, alpha: g.add("Elu", x.name, alpha=alpha),
-    "SiLU": lambda g, op, x: g.add("Mul", x.name, g.add("Sigmoid", x.name)),
+    "Elu": lambda g, op, x, alpha: g.add("Elu", g.tensor(x), alpha=alpha),
+    "SiLU": lambda g, op, x: g.add("Mul", g.tensor(x), g.add("Sigmoid", g.tensor(x))),
     "GeLU": tanh_gelu,
-    "Softmax": lambda g, op, x, axes: g.add("Softmax", x.name, axis=axes[0]),
-    "LogSoftmax": lambda g, op, x, axis: g.add("LogSoftmax", x.name, axis=axis),
+    "Softmax": lambda g, op, x, axes: g.add("Softmax", g.tensor(x), axis=axes[0]),
+    "LogSoftmax": lambda g, op, x, axis: g.add("LogSoftmax", g.tensor(x), axis=axis),
     "ArgMaxWithValue": partial(extreme, "Max"),
     "ArgMinWithValue": partial(extreme, "Min"),
     "Argmax": argmax,
@@ -227,6 +231,7 @@ RULES: dict[str, Rule] = {
     "Unstack": unstack,
     "Gather": gather,
     "OneHot": one_hot,
+    "Pad": zero_pad,
     "PadV3": pad,
     "StridedSlice": strided_slice,
     "Slice": plain_slice,

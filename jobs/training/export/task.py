@@ -1,9 +1,11 @@
 """Rebuilds a job's network from a checkpoint, and writes it in the format that was asked for."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import mindspore as ms
 from mindspore import Parameter, Tensor, nn
 
 from jobs.channel import Export
@@ -16,7 +18,7 @@ from jobs.spec.plan import plan_for_feed
 from jobs.training.backend import tune_for_convolutions
 from jobs.training.checkpoints import ModelCard, read_document
 from jobs.training.export.formats import Network, refusal, write_ckpt, write_mindir, write_onnx
-from jobs.training.group import Group
+from jobs.training.group import Array, Group
 from jobs.training.networks import build_model
 from jobs.training.own_code.cells import OwnNetwork, OwnPrediction, check_arguments
 from jobs.training.own_code.modules import OwnCode
@@ -50,7 +52,7 @@ def _write(task: Export, feed: Feed, code: OwnCode, folder: Path) -> Path:
     metadata = stored_metadata(task.model)
     weights = load_float32(task.model, stored_shapes(task.model))
     if task.format == "ckpt":
-        return write_ckpt(weights, metadata, folder)
+        return write_ckpt(weights | _not_float32(task.spec, code, weights), metadata, folder)
     if (size := sum(array.nbytes for array in weights.values())) > MAX_GRAPH_BYTES:
         raise refusal(task.format, f"{size:,} bytes are past the limit of {MAX_GRAPH_BYTES:,}")
 
@@ -69,6 +71,21 @@ def _write(task: Export, feed: Feed, code: OwnCode, folder: Path) -> Path:
     return (write_mindir if task.format == "mindir" else write_onnx)(network, metadata, folder)
 
 
+def _not_float32(spec: JobSpec, code: OwnCode, weights: Mapping[str, Array]) -> dict[str, Any]:
+    """Checkpoints hold float32, which MindSpore will not load into an integer parameter."""
+    if not isinstance(spec.network, PythonNetwork) or _is_split(spec):
+        return {}
+    return {
+        name: weights[name].astype(parameter.asnumpy().dtype)
+        for name, parameter in parameters_by_name(code.cell(spec.network, "network")).items()
+        if parameter.dtype != ms.float32 and name in weights
+    }
+
+
+def _is_split(spec: JobSpec) -> bool:
+    return spec.parallel.mode == "hybrid_parallel" and spec.parallel.devices > 1
+
+
 def _in_float32(spec: JobSpec) -> JobSpec:
     return spec.model_copy(update={"precision": Precision()})
 
@@ -76,7 +93,7 @@ def _in_float32(spec: JobSpec) -> JobSpec:
 def _own_network(task: Export, feed: Feed, code: OwnCode) -> tuple[nn.Cell, dict[str, Parameter]]:
     spec = task.spec
     assert isinstance(spec.network, PythonNetwork)
-    if spec.parallel.mode == "hybrid_parallel" and spec.parallel.devices > 1:
+    if _is_split(spec):
         raise refusal(task.format, "a Cell with layerwise_parallel parameters needs its devices")
     cell = code.cell(spec.network, "network")
     if not isinstance(spec.loss, NetworkLoss):

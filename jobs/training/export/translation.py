@@ -69,6 +69,9 @@ def _apply(graph: Graph, operation: Operation, arguments: list[Any]) -> Any:
         made = _RULES[operation.operator](graph, operation, *arguments)
     except Unsupported as error:
         raise Unsupported(f"{graph.place} uses {error}") from None
+    except (TypeError, ValueError) as error:
+        # Such as a tensor that the graph computes, where the rule expects a plain number.
+        raise Unsupported(f"{graph.place} uses an unusual form of {operation.operator}") from error
     if isinstance(made, str):
         return dataclasses.replace(operation.result, name=made)
     # A rule leaves out the results that only a backward pass reads.

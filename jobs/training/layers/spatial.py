@@ -1,5 +1,6 @@
 """Convolutions and pooling. The 1-D ones run as 2-D ones of height 1."""
 
+import numpy as np
 from mindspore import Tensor, ops
 
 from jobs.spec.feed import Shape
@@ -73,17 +74,23 @@ class PoolCell(WindowedCell):
         super().__init__(plan, bench)
         layer = plan.layer
         assert isinstance(layer, Pool)
-        takes_maximum = layer.type.startswith("max")
-        self.filler = float("-inf") if takes_maximum else 0.0
+        self.takes_maximum = layer.type.startswith("max")
         self.pads = any(self.padding)
-        self.last_axis_first = self.padding[::-1]
-        pool = ops.MaxPool if takes_maximum else ops.AvgPool
+        # ops.pad could fill with -inf itself, but its CPU kernel hangs once two graphs have used it.
+        margins = ((0, 0), (0, 0), self.padding[:2], self.padding[2:])
+        self.pad = ops.Pad(margins)
+        if self.pads and self.takes_maximum:
+            inside = np.zeros((1, 1, *self.image_shape[2:]), np.float32)
+            self.never_chosen = Tensor(np.pad(inside, margins, constant_values=-np.inf))
+        pool = ops.MaxPool if self.takes_maximum else ops.AvgPool
         self.pool = pool(self.kernel, _in_2d(layer.strides), "valid")
 
     def construct(self, x: Tensor, masks: Masks) -> Tensor:
         x = x.reshape(self.image_shape)
         if self.pads:
-            x = ops.pad(x, self.last_axis_first, value=self.filler)
+            x = self.pad(x)
+            if self.takes_maximum:
+                x = x + self.never_chosen.astype(x.dtype)
         return self.pool(x).reshape(self.output_shape)
 
 

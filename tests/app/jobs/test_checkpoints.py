@@ -1,8 +1,10 @@
 import math
 from itertools import pairwise
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save
 
 from app.jobs.checkpoints import steps_to_retain
 from tests.support.api import (
@@ -54,3 +56,13 @@ def test_a_checkpoint_counts_only_with_both_files_and_its_report(sqlite_client):
     assert "5/state" in expect(lease.send(steps=steps, checkpoint={"step": 5}), 422)["detail"]
     expect(sqlite_client.get(f"/v1/jobs/{job_id}/model"), 404)
     assert get_job(sqlite_client, job_id)["step"] == 0
+
+
+def test_the_models_card_is_served_without_a_worker(sqlite_client):
+    job_id = submit(sqlite_client)
+    lease = ProtocolWorker(sqlite_client).start()
+    lease.checkpoint(1, model=save({"w": np.ones(1)}, {"stepcell": '{"class_names": ["cat"]}'}))
+    lease.checkpoint(2, model=save({"w": np.ones(1)}))
+    card = f"/v1/jobs/{job_id}/model?format=json&checkpoint="
+    assert expect(sqlite_client.get(card + "1")) == {"class_names": ["cat"]}
+    expect(sqlite_client.get(card + "2"), 404)

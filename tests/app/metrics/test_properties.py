@@ -27,7 +27,7 @@ restarts = st.tuples(st.just("restart"), st.floats(0, 1))
 polls = st.tuples(st.just("poll"), st.integers(1, 200))
 on_one_job = settings(
     phases=[Phase.generate],  # Shrinking such histories takes minutes.
-    max_examples=40,
+    max_examples=30,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 

@@ -1,0 +1,52 @@
+from importlib.resources import files
+
+import pytest
+
+from tests.support.api import ADMIN_TOKEN, expect, serving
+
+EXAMPLES = sorted(file.name for file in (files("app.dashboard") / "static/examples").iterdir())
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with serving(data_dir=tmp_path_factory.mktemp("service"), admin_token=ADMIN_TOKEN) as client:
+        yield client
+
+
+@pytest.mark.parametrize("path", ["/", "/docs"])
+def test_pages_need_no_token_and_may_load_only_from_the_service(client, path):
+    response = client.get(path, headers={"Authorization": ""})
+
+    assert response.status_code == 200
+    assert response.headers["Content-Type"].startswith("text/html")
+    assert "://" not in response.text
+    policy = response.headers["Content-Security-Policy"]
+    assert policy.startswith("default-src 'none'; script-src 'self';")
+    assert "unsafe" not in policy
+
+
+def test_plotly_is_the_wheels_own_and_comes_compressed_and_only_once(client):
+    original = (files("plotly") / "package_data/plotly.min.js").read_bytes()
+
+    packed = client.get("/static/plotly.min.js")
+    plain = client.get("/static/plotly.min.js", headers={"Accept-Encoding": "identity"})
+    again = client.get("/static/plotly.min.js", headers={"If-None-Match": packed.headers["ETag"]})
+
+    assert packed.content == plain.content == original
+    assert int(packed.headers["Content-Length"]) < len(original) / 2
+    assert "Content-Encoding" not in plain.headers
+    assert (again.status_code, again.content) == (304, b"")
+
+
+@pytest.mark.parametrize("name", ["", "pages", "nothing.js", "%2e%2e/routes.py"])
+def test_only_the_dashboards_files_are_served(client, name):
+    assert client.get(f"/static/{name}").status_code == 404
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_is_offered_and_valid_on_built_in_data(client, name):
+    spec = client.get(f"/static/examples/{name}").text
+
+    headers = {"Content-Type": "application/yaml"}
+    assert expect(client.post("/v1/jobs/validate", content=spec, headers=headers))["total_steps"]
+    assert f'"{name.removesuffix(".yaml")}":' in client.get("/static/pages/submit.js").text

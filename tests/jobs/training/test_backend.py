@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+from jobs.training.backend import tune_for_convolutions
+from jobs.training.reducing import fill_buckets
+
+
+@pytest.mark.parametrize(
+    ("flags", "operators_choice", "expected"),
+    [("avx2 avx512f", None, "AVX2"), ("avx2", None, None), ("avx2 avx512f", "ALL", "ALL")],
+)
+def test_the_instruction_set_is_capped_only_where_it_helps_and_is_not_already_chosen(
+    monkeypatch, tmp_path, flags, operators_choice, expected
+):
+    monkeypatch.setattr(os, "environ", {"ONEDNN_MAX_CPU_ISA": operators_choice} if operators_choice else {})
+    (tmp_path / "cpuinfo").write_text(f"flags : fpu {flags}\n")
+    tune_for_convolutions(tmp_path / "cpuinfo")
+    assert os.environ.get("ONEDNN_MAX_CPU_ISA") == expected
+
+
+def test_gradients_fill_buckets_in_order_and_a_large_one_gets_its_own():
+    assert fill_buckets({0: 4, 1: 6, 3: 25, 4: 1, 5: 1}, capacity=10) == ((0, 1), (3,), (4, 5))

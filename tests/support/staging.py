@@ -1,0 +1,35 @@
+"""Jobs with chosen curves on a real service, fed by hand in place of a trainer."""
+
+import uuid
+
+import numpy as np
+
+from tests.support.api import submit
+from tests.support.protocol_worker import ProtocolWorker
+
+
+def stage(cluster, **spec):
+    """Submit a job that only one new worker may take, and return that worker's lease."""
+    name = uuid.uuid4().hex
+    worker = ProtocolWorker(cluster.http, name, labels={"stage": name})
+    submit(cluster.http, worker_labels={"stage": name}, **spec)
+    return worker.start()
+
+
+def restart(lease):
+    """A crash, and the lease of the next attempt, which starts from the last checkpoint."""
+    lease.fail("trainer_crashed")
+    return lease.worker.start()
+
+
+def falling_curve(steps, seed=0):
+    noise = np.random.default_rng(seed).lognormal(0, 0.15, steps)
+    return 2.3 * (1 + np.arange(steps) / 200) ** -0.4 * noise
+
+
+def feed(lease, **columns):
+    """Report arrays from step 1 on, in batches as large as a worker's."""
+    steps = len(columns["loss"])
+    for start in range(0, steps, 5000):
+        end = min(start + 5000, steps)
+        lease.steps(start + 1, end, **{k: v[start:end].tolist() for k, v in columns.items()})
