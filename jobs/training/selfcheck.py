@@ -47,7 +47,9 @@ def expected_curves(data: Arrays, start: Arrays) -> Curves:
     weights = [start[name].astype(np.float64).reshape(len(start[name]), -1) for name in SHAPES]
     means, squares = ([np.zeros_like(weight) for weight in weights] for _ in range(2))
     curves: Curves = {"loss": [], "grad_norm": []}
-    batches = zip(data["x"].reshape(STEPS, ROWS, -1), data["y"].reshape(STEPS, ROWS, -1), strict=True)
+    batches = zip(
+        data["x"].reshape(STEPS, ROWS, -1), data["y"].reshape(STEPS, ROWS, -1), strict=True
+    )
     for t, (x, y) in enumerate(((x, y) for x, y in batches if np.isfinite(x).all()), start=1):
         hidden = np.tanh(weights[0] @ x.T + weights[1])
         error = weights[2] @ hidden + weights[3] - y.T
@@ -103,21 +105,30 @@ def trained_curves(device: Device, dtype: str, data: Arrays, start: Arrays, fold
 def run_checks(device: Device) -> Iterator[tuple[str, bool, str]]:
     backend.bind(device)
     generator = np.random.default_rng(0)
-    start = {name: generator.standard_normal(shape, np.float32) / 3 for name, shape in SHAPES.items()}
+    start = {
+        name: generator.standard_normal(shape, np.float32) / 3 for name, shape in SHAPES.items()
+    }
     data = {
         "x": generator.standard_normal((STEPS * ROWS, 2, 3, 3), np.float32),
         "y": generator.standard_normal((STEPS * ROWS, 2), np.float32),
     }
     data["x"][(POISONED_STEP - 1) * ROWS] = np.nan
     expected = expected_curves(data, start)
-    for dtype, tolerance in ("float32", FLOAT32_TOLERANCE[device.kind]), ("float16", FLOAT16_TOLERANCE):
+    for dtype, tolerance in (
+        ("float32", FLOAT32_TOLERANCE[device.kind]),
+        ("float16", FLOAT16_TOLERANCE),
+    ):
         with tempfile.TemporaryDirectory() as folder:
             curves = trained_curves(device, dtype, data, start, Path(folder))
         skipped = [step for step, flag in enumerate(curves["skipped"], start=1) if flag]
         yield f"{dtype} skips a NaN batch", skipped == [POISONED_STEP], f"skipped steps: {skipped}"
         for name, curve in expected.items():
             error = np.max(np.abs(np.delete(curves[name], POISONED_STEP - 1) / curve - 1))
-            yield f"{dtype} {name}", bool(error <= tolerance), f"off by {error:.1e}, of {tolerance:.0e} allowed"
+            yield (
+                f"{dtype} {name}",
+                bool(error <= tolerance),
+                f"off by {error:.1e}, of {tolerance:.0e} allowed",
+            )
 
 
 def main() -> None:

@@ -28,7 +28,9 @@ def dense(g: Graph, op: Operation, x: Value, weight: Value, bias: Value | None) 
 
 
 def by_channel(operator: str, g: Graph, op: Operation, x: Value, each: Value, *_: object) -> str:
-    return g.add(operator, g.tensor(x), g.reshape(g.tensor(each), (-1,) + (1,) * (len(x.shape) - 2)))
+    return g.add(
+        operator, g.tensor(x), g.reshape(g.tensor(each), (-1,) + (1,) * (len(x.shape) - 2))
+    )
 
 
 def _window(op: Operation) -> dict[str, Any]:

@@ -46,7 +46,9 @@ def clamp(g: Graph, op: Operation, x: Value, *bounds: float | None) -> str:
 def tanh_gelu(g: Graph, op: Operation, x: Value) -> str:
     """0.5 (1 + tanh u) is sigmoid 2u."""
     factor = 2 * math.sqrt(2 / math.pi)
-    cubic = g.add("Mul", g.add("Mul", g.tensor(x), g.tensor(x)), g.tensor(0.044715 * factor, x.dtype))
+    cubic = g.add(
+        "Mul", g.add("Mul", g.tensor(x), g.tensor(x)), g.tensor(0.044715 * factor, x.dtype)
+    )
     inner = g.add("Mul", g.tensor(x), g.add("Add", cubic, g.tensor(factor, x.dtype)))
     return g.add("Mul", g.tensor(x), g.add("Sigmoid", inner))
 

@@ -1,16 +1,19 @@
+import numpy as np
 import pytest
 
+from jobs.data.writing import write_arrays
 from jobs.spec.errors import SpecError
-from jobs.spec.feed import Feed, TensorSpec
 from jobs.spec.job import JobSpec, parse_spec
 from jobs.spec.plan import Resources, plan_job, with_devices
-from jobs.data.writing import write_arrays
-import numpy as np
 
 BASE = {
     "network": {
         "type": "sequential",
-        "layers": [{"type": "flatten"}, {"type": "dense", "units": 8}, {"type": "dense", "units": 10, "name": "head"}],
+        "layers": [
+            {"type": "flatten"},
+            {"type": "dense", "units": 8},
+            {"type": "dense", "units": 10, "name": "head"},
+        ],
     },
     "data": {"dataset": "images", "global_batch_size": 16},
     "loss": {"type": "cross_entropy"},
@@ -29,7 +32,12 @@ def plan(tmp_path_factory):
 
 
 def network(*layers):
-    return {"network": {"type": "sequential", "layers": [{"type": t} if isinstance(t, str) else t for t in layers]}}
+    return {
+        "network": {
+            "type": "sequential",
+            "layers": [{"type": t} if isinstance(t, str) else t for t in layers],
+        }
+    }
 
 
 def conv(**options):
@@ -49,18 +57,38 @@ REFUSALS = [
     (network({"units": 3}), "network.layers[0].type", "required"),
     (network({"type": "dense", "units": 0}), "network.layers[0].units", "greater than"),
     (network({"type": "dense", "units": True}), "network.layers[0].units", "not true or false"),
-    (network({"type": "residual", "layers": [{"type": "dropout", "p": 1}]}), "network.layers[0].layers[0].p", "less than 1"),
-    (network("flatten", {"type": "dense", "units": 9}, "relu"), "network.layers[1].units", "at least 10"),
+    (
+        network({"type": "residual", "layers": [{"type": "dropout", "p": 1}]}),
+        "network.layers[0].layers[0].p",
+        "less than 1",
+    ),
+    (
+        network("flatten", {"type": "dense", "units": 9}, "relu"),
+        "network.layers[1].units",
+        "at least 10",
+    ),
     (network(HEAD), "network.layers[0].units", "a flatten"),
-    (network("flatten", conv()), "network.layers[1].type", "[channels, height, width] but gets [36]"),
+    (
+        network("flatten", conv()),
+        "network.layers[1].type",
+        "[channels, height, width] but gets [36]",
+    ),
     (network(conv(kernel=7)), "network.layers[0].kernel", "does not fit into [6, 6]"),
     (network(conv(kernel=[3, 3, 3])), "network.layers[0].kernel", "[height, width]"),
     (network(conv(type="conv1d", kernel=[3, 3])), "network.layers[0].kernel", "one number"),
     (network(conv(groups=2)), "network.layers[0].groups", "must divide"),
-    (network({"type": "max_pool2d", "kernel": 2, "padding": 2}), "network.layers[0].padding", "half"),
+    (
+        network({"type": "max_pool2d", "kernel": 2, "padding": 2}),
+        "network.layers[0].padding",
+        "half",
+    ),
     (network({"type": "reshape", "shape": [5, -1]}), "network.layers[0].shape", "36 values"),
     (network({"type": "residual", "layers": [conv()]}), "network.layers[0].layers", "`shortcut`"),
-    (network({"type": "embedding", "vocabulary": 3, "units": 2}), "network.layers[0].type", "whole numbers"),
+    (
+        network({"type": "embedding", "vocabulary": 3, "units": 2}),
+        "network.layers[0].type",
+        "whole numbers",
+    ),
     (network("flatten", HEAD | {"name": "0"}), "network.layers[1].name", "already names"),
     (network("flatten", {"type": "dense", "units": 2**30}), "network.layers[1].type", "limit"),
     (network("flatten", HEAD, "batch_norm"), "data.global_batch_size", "batches of 16 and 1 rows"),
@@ -70,7 +98,11 @@ REFUSALS = [
     ({"parallel": {"mode": "semi_auto_parallel"}}, "parallel.mode", "not offered"),
     ({"parallel": {"mode": "stand_alone", "devices": 2}}, "parallel.mode", "data_parallel"),
     (
-        SHARDED | {"parallel": {"mode": "hybrid_parallel"}, "clip": {"type": "value", "max_value": 1, "when": "before_reduce"}},
+        SHARDED
+        | {
+            "parallel": {"mode": "hybrid_parallel"},
+            "clip": {"type": "value", "max_value": 1, "when": "before_reduce"},
+        },
         "clip.when",
         "after_reduce",
     ),
@@ -80,8 +112,16 @@ REFUSALS = [
     ({"loss": {"type": "network"}}, "loss.type", "its own loss"),
     ({"freeze": ["haed.*"]}, "freeze[0]", "head.weight"),
     ({"freeze": ["*"]}, "freeze", "nothing to train"),
-    (optimizer(groups=[{"match": ["*.gamma"]}]), "optimizer.groups[0].match[0]", "matches no parameter"),
-    (optimizer(groups=[{"match": ["*"]}, {"match": ["*.bias"]}]), "optimizer.groups[1].match", "earlier group"),
+    (
+        optimizer(groups=[{"match": ["*.gamma"]}]),
+        "optimizer.groups[0].match[0]",
+        "matches no parameter",
+    ),
+    (
+        optimizer(groups=[{"match": ["*"]}, {"match": ["*.bias"]}]),
+        "optimizer.groups[1].match",
+        "earlier group",
+    ),
     (optimizer(nesterov=True), "optimizer.nesterov", "momentum"),
     (optimizer(betas=[0.9, 0.99]), "optimizer.betas", "unknown field"),
     (optimizer(lr=float("nan")), "optimizer.lr", ""),
@@ -90,7 +130,10 @@ REFUSALS = [
     ({"stop": {}}, "stop.epochs", "`steps`"),
     ({"stop": {"epochs": 1, "early": {"patience": 1}}}, "stop.early", "data.validation"),
     (
-        {"data": BASE["data"] | {"validation": {"fraction": 0.2}}, "checkpoint": {"best_by": "val_mae"}},
+        {
+            "data": BASE["data"] | {"validation": {"fraction": 0.2}},
+            "checkpoint": {"best_by": "val_mae"},
+        },
         "checkpoint.best_by",
         "val_accuracy",
     ),
@@ -98,13 +141,19 @@ REFUSALS = [
     ({"data": BASE["data"] | {"skip_steps": [[9, 9]]}}, "data.skip_steps[0]", "last step is 8"),
     ({"code": {"sha256": "0" * 64}}, "code", "nothing uses it"),
     ({"init": {"weights": "w"}}, "init.weights", "stored as [5, 8] but is [10, 8]"),
-    ({"init": {"weights": "w", "except": ["head.weight"]}}, "init.weights", "'head.bias' is not among"),
+    (
+        {"init": {"weights": "w", "except": ["head.weight"]}},
+        "init.weights",
+        "'head.bias' is not among",
+    ),
     ({"init": {"weights": "w", "only": ["2.*"]}}, "init.only[0]", "matches no tensor"),
     ({"exchange": {"weights": "w", "push": ["head.weight"]}}, "exchange.push", "stored as"),
 ]
 
 
-@pytest.mark.parametrize(("changes", "field", "words"), REFUSALS, ids=[f"{n}-{r[1]}" for n, r in enumerate(REFUSALS)])
+@pytest.mark.parametrize(
+    ("changes", "field", "words"), REFUSALS, ids=[f"{n}-{r[1]}" for n, r in enumerate(REFUSALS)]
+)
 def test_a_refusal_names_the_field_and_what_would_fit(plan, changes, field, words):
     with pytest.raises(SpecError) as refusal:
         plan(BASE | changes)

@@ -25,8 +25,12 @@ def windows(size, kernel, stride, padding, dilation=1):
 
 @seeded
 @given(st.tuples(sizes, sizes), st.tuples(small, small), small, st.tuples(margins, margins), small)
-def test_a_convolution_has_one_output_for_each_window_that_fits(size, kernel, stride, padding, dilation):
-    layer = Conv(type="conv2d", channels=5, kernel=kernel, stride=stride, padding=padding, dilation=dilation)
+def test_a_convolution_has_one_output_for_each_window_that_fits(
+    size, kernel, stride, padding, dilation
+):
+    layer = Conv(
+        type="conv2d", channels=5, kernel=kernel, stride=stride, padding=padding, dilation=dilation
+    )
     counted = [windows(size[i], kernel[i], stride, padding[i], dilation) for i in (0, 1)]
     if all(counted):
         assert output_shape(layer, (2, *size)) == (5, *counted)
@@ -52,7 +56,9 @@ def test_a_convolution_undoes_the_shape_of_its_transpose(size, kernel, stride, p
 
 
 @seeded
-@given(st.lists(small, min_size=1, max_size=3), st.lists(st.integers(-1, 4), min_size=1, max_size=3))
+@given(
+    st.lists(small, min_size=1, max_size=3), st.lists(st.integers(-1, 4), min_size=1, max_size=3)
+)
 def test_reshape_accepts_what_numpy_accepts(shape, wanted):
     try:
         expected = np.empty(shape).reshape(wanted).shape
@@ -77,8 +83,12 @@ def test_passes_take_each_row_once_and_in_order(rows, devices, accumulate):
 @given(st.lists(st.tuples(sizes, margins), max_size=3), small)
 def test_each_stretch_of_steps_is_closed_by_its_last_step_that_runs(gaps, period):
     left_out = tuple(sorted((first, first + length) for first, length in gaps))
-    timeline = Timeline(batch_size=1, rows_per_epoch=9, steps_per_epoch=9, total_steps=14, left_out=left_out)
+    timeline = Timeline(
+        batch_size=1, rows_per_epoch=9, steps_per_epoch=9, total_steps=14, left_out=left_out
+    )
     running = [step for step in range(1, 15) if not any(a <= step <= b for a, b in left_out)]
     assert [timeline.step_after(step) for step in [0, *running][:-1]] == running
     last_of_each = {(step - 1) // period: step for step in running}
-    assert [step for step in running if timeline.closes_period(step, period)] == list(last_of_each.values())
+    assert [step for step in running if timeline.closes_period(step, period)] == list(
+        last_of_each.values()
+    )

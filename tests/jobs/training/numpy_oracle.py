@@ -10,7 +10,9 @@ WEIGHTS = initial_weights({"0.weight": (7, 6), "0.bias": (7,), "2.weight": (1, 7
 
 def regression(*, shard=False, **spec):
     network = layers(dense(7, shard=shard), "tanh", dense(1))
-    return case(network=network, loss={"type": "mse"}, optimizer={"type": "sgd", "lr": 0.05})[1] | spec
+    return (
+        case(network=network, loss={"type": "mse"}, optimizer={"type": "sgd", "lr": 0.05})[1] | spec
+    )
 
 
 def loss_and_gradients(weights, x, y):
@@ -39,10 +41,18 @@ def clipped(rule, gradients, weights, norms_seen):
             limit = rule.get("max_norm") or np.percentile([*norms_seen, norm], rule["percentile"])
             return {name: g * limit / max(norm, limit) for name, g in gradients.items()}
         case "tensor_norm":
-            return {name: g * min(1, rule["max_norm"] / np.linalg.norm(g)) for name, g in gradients.items()}
+            return {
+                name: g * min(1, rule["max_norm"] / np.linalg.norm(g))
+                for name, g in gradients.items()
+            }
         case "adaptive":
-            limits = {name: rule["ratio"] * np.maximum(unit_norms(w), 1e-3) for name, w in weights.items()}
-            return {name: g * np.minimum(1, limits[name] / unit_norms(g)) for name, g in gradients.items()}
+            limits = {
+                name: rule["ratio"] * np.maximum(unit_norms(w), 1e-3) for name, w in weights.items()
+            }
+            return {
+                name: g * np.minimum(1, limits[name] / unit_norms(g))
+                for name, g in gradients.items()
+            }
 
 
 def direction(optimizer, weight, gradient, moments, t):
@@ -85,7 +95,9 @@ def train(spec, devices=1, data=DATA):
         curves["loss"].append(loss_and_gradients(weights, x[rows], y[rows])[0])
         curves["grad_norm"].append(norm)
         for name, weight in weights.items():
-            weights[name] = weight - optimizer["lr"] * direction(optimizer, weight, total[name], moments[name], t)
+            weights[name] = weight - optimizer["lr"] * direction(
+                optimizer, weight, total[name], moments[name], t
+            )
     return curves, weights
 
 
@@ -94,4 +106,6 @@ def assert_matches(result, spec, devices=1, data=DATA):
     for metric, curve in curves.items():
         np.testing.assert_allclose(result[metric], curve, rtol=1e-4, err_msg=metric)
     for name, weight in weights.items():
-        np.testing.assert_allclose(result.weights()[name], weight, atol=1e-5, rtol=1e-4, err_msg=name)
+        np.testing.assert_allclose(
+            result.weights()[name], weight, atol=1e-5, rtol=1e-4, err_msg=name
+        )

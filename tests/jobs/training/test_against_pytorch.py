@@ -33,5 +33,10 @@ def test_each_step_agrees_with_pytorch(trainer, name):
 
 def test_the_golden_runs_clip_some_steps_and_not_others():
     for rule in ("global_norm", "tensor_norm", "value"):
-        flags = {flag for name in CASES if name.endswith(rule) for flag in GOLDENS[name]["curves"]["clipped"]}
+        flags = {
+            flag
+            for name in CASES
+            if name.endswith(rule)
+            for flag in GOLDENS[name]["curves"]["clipped"]
+        }
         assert flags == {0, 1}

@@ -13,7 +13,9 @@ from jobs.training.reducing import fill_buckets
 def test_the_instruction_set_is_capped_only_where_it_helps_and_is_not_already_chosen(
     monkeypatch, tmp_path, flags, operators_choice, expected
 ):
-    monkeypatch.setattr(os, "environ", {"ONEDNN_MAX_CPU_ISA": operators_choice} if operators_choice else {})
+    monkeypatch.setattr(
+        os, "environ", {"ONEDNN_MAX_CPU_ISA": operators_choice} if operators_choice else {}
+    )
     (tmp_path / "cpuinfo").write_text(f"flags : fpu {flags}\n")
     tune_for_convolutions(tmp_path / "cpuinfo")
     assert os.environ.get("ONEDNN_MAX_CPU_ISA") == expected

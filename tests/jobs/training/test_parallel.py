@@ -38,17 +38,24 @@ def classifier(parallel, **spec):
 
 def assert_same_run(result, reference, first_step=1):
     for metric in ("loss", "grad_norm", "clipped"):
-        assert_allclose(result[metric], reference[metric][first_step - 1 :], rtol=1e-5, err_msg=metric)
+        assert_allclose(
+            result[metric], reference[metric][first_step - 1 :], rtol=1e-5, err_msg=metric
+        )
     for metric in ("val_loss", "val_accuracy"):
         assert_allclose(result[metric][-1], reference[metric][-1], rtol=1e-5, err_msg=metric)
-    for stored, expected in (result.weights(), reference.weights()), (result.state(), reference.state()):
+    for stored, expected in (
+        (result.weights(), reference.weights()),
+        (result.state(), reference.state()),
+    ):
         assert stored.keys() == expected.keys()
         for name, tensor in expected.items():
             assert_allclose(stored[name], tensor, atol=1e-5, err_msg=name)
 
 
 MODES = {
-    "data": classifier({}, optimizer={"type": "adam", "lr": 0.01}, clip={"type": "global_norm", "max_norm": 1}),
+    "data": classifier(
+        {}, optimizer={"type": "adam", "lr": 0.01}, clip={"type": "global_norm", "max_norm": 1}
+    ),
     "hybrid": classifier(HYBRID, clip={"type": "tensor_norm", "max_norm": 0.1}),
     "sharded-optimizer": classifier(
         SHARDED_OPTIMIZER, optimizer={"type": "adamw", "lr": 0.01}, clip={"type": "percentile"}
@@ -90,7 +97,9 @@ def test_a_checkpoint_of_one_device_continues_sharded(ranks, on_one_device):
     if ranks.size > 2:
         pytest.skip("two ranks show it")
     reference = on_one_device("all-at-once")
-    assert_same_run(run_mode(ranks, "all-at-once", resume=reference.folder(5)), reference, first_step=6)
+    assert_same_run(
+        run_mode(ranks, "all-at-once", resume=reference.folder(5)), reference, first_step=6
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,7 +122,12 @@ def test_what_depends_on_the_devices_matches_numpy(ranks, changes):
 
 def test_each_rank_holds_its_share_of_a_sharded_optimizer(ranks):
     network = layers(*[dense(6)] * 12, dense(1))
-    spec = regression(network=network, optimizer={"type": "rmsprop"}, parallel=SHARDED_OPTIMIZER, stop={"steps": 1})
+    spec = regression(
+        network=network,
+        optimizer={"type": "rmsprop"},
+        parallel=SHARDED_OPTIMIZER,
+        stop={"steps": 1},
+    )
     result = ranks.train(spec, DATA)
     held = [int(re.search(r"Holds (\d+) values", log)[1]) for log in result.logs]
     whole = sum(tensor.size for tensor in result.state().values())

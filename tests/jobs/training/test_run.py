@@ -33,7 +33,9 @@ def test_a_run_resumed_in_mid_epoch_is_bit_identical(trainer, undisturbed):
         assert_array_equal(resumed.weights()[name], tensor, err_msg=name)
 
 
-def test_a_fork_with_another_optimizer_keeps_the_weights_and_says_that_it_starts_afresh(trainer, undisturbed):
+def test_a_fork_with_another_optimizer_keeps_the_weights_and_says_that_it_starts_afresh(
+    trainer, undisturbed
+):
     changed = STATEFUL | {"optimizer": {"type": "sgd", "lr": 0.01, "momentum": 0.9}}
     fork = trainer.train(changed, WHOLE_BATCHES, resume=undisturbed.folder(10), job_id="fork")
     assert [(event.type, event.step) for event in fork.events] == [("optimizer_reset", 10)]
@@ -43,7 +45,9 @@ def test_a_fork_with_another_optimizer_keeps_the_weights_and_says_that_it_starts
 
 def test_early_stop_ends_a_job_whose_validation_worsens_and_keeps_the_best(trainer):
     opposite = WHOLE_BATCHES | {"y": -WHOLE_BATCHES["y"]}
-    spec = regression(optimizer={"type": "sgd", "lr": 0.01}, stop={"epochs": 50, "early": {"patience": 2}})
+    spec = regression(
+        optimizer={"type": "sgd", "lr": 0.01}, stop={"epochs": 50, "early": {"patience": 2}}
+    )
     result = trainer.train(spec, WHOLE_BATCHES, validation=opposite)
     assert result.outcome.reason.code == ReasonCode.EARLY_STOPPED
     assert np.all(np.diff(result["val_loss"]) > 0)
@@ -53,8 +57,14 @@ def test_early_stop_ends_a_job_whose_validation_worsens_and_keeps_the_best(train
 
 
 def test_initial_weights_follow_the_seed_and_pytorchs_bounds(trainer):
-    spec = regression(network=layers(dense(400), dense(1)), optimizer={"type": "sgd", "lr": 0}, stop={"steps": 1})
-    first, other = (trainer.train(spec | {"seed": seed}, WHOLE_BATCHES).weights() for seed in (0, 1))
+    spec = regression(
+        network=layers(dense(400), dense(1)), optimizer={"type": "sgd", "lr": 0}, stop={"steps": 1}
+    )
+    first, other = (
+        trainer.train(spec | {"seed": seed}, WHOLE_BATCHES).weights() for seed in (0, 1)
+    )
     assert not np.allclose(first["0.weight"], other["0.weight"])
     for name, fan_in in ("0.weight", 6), ("0.bias", 6), ("1.weight", 400):
-        assert_allclose([first[name].min(), first[name].max()], np.array([-1, 1]) / fan_in**0.5, rtol=0.03)
+        assert_allclose(
+            [first[name].min(), first[name].max()], np.array([-1, 1]) / fan_in**0.5, rtol=0.03
+        )

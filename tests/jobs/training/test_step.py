@@ -14,7 +14,14 @@ LAMB = {"type": "lamb", "lr": 0.03, "weight_decay": 0.1}
     "changes",
     [
         {"optimizer": LAMB},
-        {"optimizer": {"type": "adamw", "lr": 0.003, "weight_decay": 0.1, "bias_correction": False}},
+        {
+            "optimizer": {
+                "type": "adamw",
+                "lr": 0.003,
+                "weight_decay": 0.1,
+                "bias_correction": False,
+            }
+        },
         {"clip": {"type": "percentile", "percentile": 35}},
         {"clip": {"type": "adaptive", "ratio": 0.6}},
         {"accumulate": 8},
@@ -45,7 +52,9 @@ def test_gradients_too_large_to_square_are_clipped_not_skipped(trainer):
 def test_the_norm_of_twenty_million_gradients_is_exact(trainer):
     x, y = np.random.default_rng(0).normal(size=(2, 1, 4500)).astype(np.float32)
     spec = regression(network=layers(dense(4500, bias=False)), stop={"steps": 1})
-    result = trainer.train(spec, {"x": x, "y": y}, weights={"0.weight": np.zeros((4500, 4500), np.float16)})
+    result = trainer.train(
+        spec, {"x": x, "y": y}, weights={"0.weight": np.zeros((4500, 4500), np.float16)}
+    )
     expected = np.linalg.norm(x.astype(float)) * np.linalg.norm(2 * y.astype(float) / 4500)
     assert_allclose(result["grad_norm"], [expected], rtol=1e-5)
 
@@ -59,7 +68,10 @@ def test_a_dynamic_scale_falls_until_float16_stops_overflowing(trainer):
     skipped = int(half["skipped"].sum())
     assert 0 < skipped < 8
     assert half["skipped"][:skipped].all()
-    assert_array_equal(half["loss_scale"][: skipped + 2], [65536 / 2 ** min(i, skipped) for i in range(skipped + 2)])
+    assert_array_equal(
+        half["loss_scale"][: skipped + 2],
+        [65536 / 2 ** min(i, skipped) for i in range(skipped + 2)],
+    )
     assert_allclose(half["loss"][skipped:], full["loss"][:-skipped], rtol=2e-2)
     assert not np.allclose(half["loss"][skipped:], full["loss"][:-skipped], rtol=1e-6)
 
@@ -74,7 +86,11 @@ def test_every_kind_of_layer_runs_in_float16(trainer, name):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"clip": {"type": "value", "max_value": 0.1}}, {"clip": {"type": "percentile"}, "accumulate": 2}]
+    "changes",
+    [
+        {"clip": {"type": "value", "max_value": 0.1}},
+        {"clip": {"type": "percentile"}, "accumulate": 2},
+    ],
 )
 def test_a_non_finite_step_changes_nothing(trainer, changes):
     poisoned = {name: array[:64].copy() for name, array in DATA.items()}
@@ -109,7 +125,9 @@ def test_a_short_job_on_bad_data_diverges_and_names_the_array(trainer):
     data = DATA | {"x": np.full_like(DATA["x"], np.inf)}
     result = trainer.train(regression(stop={"steps": 3}), data, expect="failed")
     assert result.outcome.reason.code == ReasonCode.DIVERGED
-    assert "At step 1 the first non-finite tensor was the data's 'x'" in result.outcome.reason.message
+    assert (
+        "At step 1 the first non-finite tensor was the data's 'x'" in result.outcome.reason.message
+    )
 
 
 def test_dropout_drops_its_share_in_training_only(trainer):

@@ -132,7 +132,9 @@ def exported(exporter):
     for name, (document, arrays) in JOBS.items():
         model = exporter.model(name, document, arrays)
         for format in ("onnx", "mindir"):
-            files[name, format], outcome, log = exporter.export(model, format, name, document, arrays)
+            files[name, format], outcome, log = exporter.export(
+                model, format, name, document, arrays
+            )
             if outcome.status != "succeeded":
                 failures.append(f"{name} as {format}: {outcome.reason.message}\n{log}")
     assert not failures, "\n".join(failures)

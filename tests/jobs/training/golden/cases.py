@@ -8,7 +8,10 @@ ROWS, BATCH = 70, 16
 
 
 def layers(*items):
-    return {"type": "sequential", "layers": [{"type": i} if isinstance(i, str) else i for i in items]}
+    return {
+        "type": "sequential",
+        "layers": [{"type": i} if isinstance(i, str) else i for i in items],
+    }
 
 
 def dense(units, **options):
@@ -29,7 +32,9 @@ def initial_weights(shapes):
         elif name.endswith("running_var") or (len(shape) == 1 and name.endswith("weight")):
             weights[name] = (1 + unit / 4).astype(np.float32)
         else:
-            weights[name] = (unit * 1.5 / np.sqrt(np.prod(shape[1:]) if shape[1:] else 20)).astype(np.float32)
+            weights[name] = (unit * 1.5 / np.sqrt(np.prod(shape[1:]) if shape[1:] else 20)).astype(
+                np.float32
+            )
     return weights
 
 
@@ -78,8 +83,18 @@ _OPTIMIZERS = {
         {"lr": 0.1, "momentum": 0.8, "nesterov": True, "weight_decay": 0.05},
         {"lr": 0.3, "weight_decay": 0.05},
     ],
-    "adam": [{}, {"lr": 0.02}, {"lr": 0.02, "weight_decay": 0.1}, {"lr": 0.02, "betas": [0.7, 0.9], "eps": 0.01}],
-    "adamw": [{}, {"lr": 0.02, "weight_decay": 0.5}, {"lr": 0.02, "eps": 0.01}, {"lr": 0.02, "weight_decay": 0}],
+    "adam": [
+        {},
+        {"lr": 0.02},
+        {"lr": 0.02, "weight_decay": 0.1},
+        {"lr": 0.02, "betas": [0.7, 0.9], "eps": 0.01},
+    ],
+    "adamw": [
+        {},
+        {"lr": 0.02, "weight_decay": 0.5},
+        {"lr": 0.02, "eps": 0.01},
+        {"lr": 0.02, "weight_decay": 0},
+    ],
     "rmsprop": [
         {},
         {"lr": 0.003, "momentum": 0.7},
@@ -121,9 +136,15 @@ CASES = {
     ),
     "huber-step-sens": case(
         "number",
-        network=layers(dense(8), "leaky_relu", dense(8), {"type": "gelu", "approximate": "tanh"}, dense(1)),
+        network=layers(
+            dense(8), "leaky_relu", dense(8), {"type": "gelu", "approximate": "tanh"}, dense(1)
+        ),
         loss={"type": "huber", "delta": 0.7},
-        optimizer={"type": "sgd", "lr": 0.02, "schedule": {"type": "step", "step_size": 6, "gamma": 0.5}},
+        optimizer={
+            "type": "sgd",
+            "lr": 0.02,
+            "schedule": {"type": "step", "step_size": 6, "gamma": 0.5},
+        },
         sens=8,
         clip={"type": "global_norm", "max_norm": 4},
     ),
@@ -143,12 +164,26 @@ CASES = {
             {"type": "max_pool2d", "kernel": 3, "stride": 2, "padding": 1},
             {
                 "type": "residual",
-                "layers": [{"type": "conv2d", "channels": 4, "kernel": 3, "padding": 2, "dilation": 2, "groups": 2}],
+                "layers": [
+                    {
+                        "type": "conv2d",
+                        "channels": 4,
+                        "kernel": 3,
+                        "padding": 2,
+                        "dilation": 2,
+                        "groups": 2,
+                    }
+                ],
             },
             {
                 "type": "residual",
-                "layers": [{"type": "conv2d", "channels": 6, "kernel": 3, "padding": 1, "stride": 2}, {"type": "tanh"}],
-                "shortcut": [{"type": "conv2d", "channels": 6, "kernel": 1, "stride": 2, "bias": False}],
+                "layers": [
+                    {"type": "conv2d", "channels": 6, "kernel": 3, "padding": 1, "stride": 2},
+                    {"type": "tanh"},
+                ],
+                "shortcut": [
+                    {"type": "conv2d", "channels": 6, "kernel": 1, "stride": 2, "bias": False}
+                ],
             },
             {"type": "avg_pool2d", "kernel": 2, "padding": [1, 0]},
             "global_avg_pool",
@@ -159,7 +194,14 @@ CASES = {
     "conv2d_transpose": case(
         "image_pairs",
         network=layers(
-            {"type": "conv2d_transpose", "channels": 3, "kernel": 4, "stride": 2, "padding": 1, "output_padding": 1},
+            {
+                "type": "conv2d_transpose",
+                "channels": 3,
+                "kernel": 4,
+                "stride": 2,
+                "padding": 1,
+                "output_padding": 1,
+            },
             {"type": "layer_norm", "axes": 2},
             "prelu",
             {"type": "conv2d_transpose", "channels": 1, "kernel": 1, "bias": False},
@@ -194,7 +236,10 @@ CASES = {
     "lstm-sequence": case(
         "tagged_tokens",
         network=layers(
-            {"type": "embedding", "vocabulary": 11, "units": 4}, {"type": "lstm", "units": 6}, "layer_norm", dense(4)
+            {"type": "embedding", "vocabulary": 11, "units": 4},
+            {"type": "lstm", "units": 6},
+            "layer_norm",
+            dense(4),
         ),
     ),
 }

@@ -131,7 +131,9 @@ def scheduled_rates(lr, schedule, steps):
 
 def build_optimizer(spec, network):
     options = dict(spec["optimizer"])
-    kind = {name.lower(): value for name, value in vars(torch.optim).items() if name[0].isupper()}[options.pop("type")]
+    kind = {name.lower(): value for name, value in vars(torch.optim).items() if name[0].isupper()}[
+        options.pop("type")
+    ]
     schedule, groups = options.pop("schedule", {"type": "constant"}), options.pop("groups", [])
     parameters = []
     for name, parameter in network.named_parameters():
@@ -159,7 +161,9 @@ def run(kind, spec):
     x, y = (torch.from_numpy(array) for array in arrays(kind).values())
     network = build(spec["network"]["layers"], x)
     shapes = {name: list(tensor.shape) for name, tensor in network.state_dict().items()}
-    network.load_state_dict({name: torch.tensor(array) for name, array in initial_weights(shapes).items()})
+    network.load_state_dict(
+        {name: torch.tensor(array) for name, array in initial_weights(shapes).items()}
+    )
     optimizer, rates = build_optimizer(spec, network)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     curves = {"loss": [], "grad_norm": [], "clipped": [], "lr": rates}
