@@ -172,5 +172,6 @@ def check_stored(
         if tuple(stored[name]) != shapes[name]:
             raise SpecError(
                 field,
-                f"{name!r} is stored as {list(stored[name])} but is {list(shapes[name])} here{hint}",
+                f"{name!r} is stored as {list(stored[name])} "
+                f"but is {list(shapes[name])} here{hint}",
             )

@@ -13,13 +13,20 @@ from jobs.spec.datasets import (
 from jobs.spec.encoding import ArrayEncoding, encode_input, encode_target
 from jobs.spec.errors import SpecError
 from jobs.spec.feed import Feed, TensorSpec
-from jobs.spec.samplers import SUBSETS_PER_SCALE, Frames, LowResolution, Mixtures, TextWindows
+from jobs.spec.samplers import (
+    SUBSETS_PER_SCALE,
+    Frames,
+    LowResolution,
+    Mixtures,
+    Sampler,
+    TextWindows,
+)
 
 FEATURES = "features"
 _VALIDATION = "data.validation.dataset"
 _USUAL_TARGETS = ("y", "label", "labels", "target")
 _DEFAULT_MIXTURE_SECONDS = 4
-_DEFAULT_SAMPLERS = {
+_DEFAULT_SAMPLERS: dict[str, Sampler] = {
     "clips": Frames(type="frames"),
     "audio": Mixtures(type="mixtures"),
     "text": TextWindows(type="text_windows"),

@@ -119,8 +119,8 @@ class BinaryCrossEntropy(ElementwiseLoss):
         if low < 0 or high > 1:
             raise SpecError(
                 "data.target",
-                f"{feed.target.name!r} runs from {low:g} to {high:g}, but binary_cross_entropy needs "
-                "0 to 1; for more than two classes use cross_entropy",
+                f"{feed.target.name!r} runs from {low:g} to {high:g}, but binary_cross_entropy "
+                "needs 0 to 1; for more than two classes use cross_entropy",
             )
 
 

@@ -37,11 +37,11 @@ class Plan:
 
     @property
     def layers(self) -> tuple[LayerPlan, ...] | None:
-        return self.architecture and tuple(self.architecture.walk())
+        return tuple(self.architecture.walk()) if self.architecture else None
 
     @property
     def tensors(self) -> tuple[TensorPlan, ...] | None:
-        return self.architecture and self.architecture.tensors
+        return self.architecture.tensors if self.architecture else None
 
     @property
     def parameter_count(self) -> int | None:

@@ -132,7 +132,8 @@ def _check_ids(layer: Embedding, ids: TensorSpec | None) -> None:
     if ids.maximum is not None and ids.maximum >= layer.vocabulary:
         raise SpecError(
             "vocabulary",
-            f"{ids.name!r} holds the id {ids.maximum:.0f}, so at least {ids.maximum + 1:.0f} is needed",
+            f"{ids.name!r} holds the id {ids.maximum:.0f}, "
+            f"so at least {ids.maximum + 1:.0f} is needed",
         )
 
 
@@ -141,5 +142,6 @@ def _check_size(*shapes: Shape) -> None:
         if len(shape) > MAX_AXES or math.prod(shape) > MAX_SIZE:
             raise SpecError(
                 "type",
-                f"a tensor of {list(shape)} is past the limit of {MAX_AXES} axes and {MAX_SIZE:,} values",
+                f"a tensor of {list(shape)} is past the limit "
+                f"of {MAX_AXES} axes and {MAX_SIZE:,} values",
             )

@@ -58,7 +58,8 @@ def read_document(path: Path, kind: type[Document]) -> Document:
     if (version := int(metadata[_VERSION_KEY])) > FORMAT_VERSION:
         raise JobFailure(
             ReasonCode.TRAINING_ERROR,
-            f"The checkpoint has format {version}, but this worker reads up to {FORMAT_VERSION}; upgrade it",
+            f"The checkpoint has format {version}, "
+            f"but this worker reads up to {FORMAT_VERSION}; upgrade it",
         )
     return kind.model_validate_json(metadata[_DOCUMENT_KEY])
 

@@ -58,6 +58,7 @@ class Feeder:
             if outside.size:
                 raise SpecError(
                     "data.source",
-                    f"{place} has the label {outside[0]}, but the network's classes are 0 to {self._classes - 1}",
+                    f"{place} has the label {outside[0]}, "
+                    f"but the network's classes are 0 to {self._classes - 1}",
                 )
         return [Tensor.from_numpy(array) for array in (*batch.inputs, batch.target)]

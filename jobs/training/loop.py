@@ -26,7 +26,7 @@ NON_FINITE_STEPS_TO_DIVERGE = 10
 
 
 class Run:
-    """One attempt at a job, on one rank. All ranks take the same path through it; rank 0 reports."""
+    """One attempt at a job, on one rank. All ranks take the same path; rank 0 reports."""
 
     def __init__(
         self,
@@ -121,7 +121,10 @@ class Run:
         if self._timeline.step_after(step) > self._timeline.total_steps:
             reason = Reason(code=ReasonCode.COMPLETED, message=f"Trained to step {step}")
         elif early and self._progress.scores.stale_validations >= early.patience:
-            message = f"{self._spec.checkpoint.best_by} did not improve in {early.patience} validations up to step {step}"
+            message = (
+                f"{self._spec.checkpoint.best_by} did not improve "
+                f"in {early.patience} validations up to step {step}"
+            )
             reason = Reason(code=ReasonCode.EARLY_STOPPED, message=message)
         else:
             return None
@@ -142,7 +145,10 @@ class Run:
             )
             raise JobFailure(ReasonCode.DIVERGED, message)
         if not progress.updates and self._ending():
-            message = f"Gradients overflowed at every step up to {progress.step}; set a lower, fixed loss_scale"
+            message = (
+                f"Gradients overflowed at every step up to {progress.step}; "
+                "set a lower, fixed loss_scale"
+            )
             raise JobFailure(ReasonCode.DIVERGED, message)
 
     def _save(self, checkpoint: Checkpoint) -> None:

@@ -1,4 +1,4 @@
-"""The losses, and the measure that validation reports with each. All return a mean over the rows."""
+"""The losses, and the measure that validation reports with each. All are means over the rows."""
 
 import itertools
 import math
@@ -82,7 +82,7 @@ class Psnr(nn.Cell):
         return (ops.log(squared.mean(1) + 1e-10) * -_DECIBELS).mean()
 
 
-@ms.constexpr
+@ms.constexpr  # type: ignore[untyped-decorator]
 def _pairings(speakers: int) -> Tensor:
     """Each column averages one order's entries of a flattened [estimate, source] matrix."""
     orders = np.eye(speakers)[list(itertools.permutations(range(speakers)))]

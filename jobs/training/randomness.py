@@ -18,6 +18,7 @@ def initial_value(tensor: TensorPlan, seed: int) -> NDArray[np.float32]:
     initializer = tensor.initializer
     assert initializer is not None
     generator = np.random.default_rng([_WEIGHTS, seed, *tensor.name.encode()])
+    unit: NDArray[np.float32]
     match initializer.distribution:
         case "uniform":
             unit = 2 * generator.random(tensor.shape, np.float32) - 1

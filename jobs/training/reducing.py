@@ -48,7 +48,7 @@ class Reducer(nn.Cell):
         # Ranks must start their collectives in one order, so each waits for the one before it.
         earlier = gradients
         for bucket in self.buckets:
-            members = [tensors[position] for position in bucket]
+            members = tuple([tensors[position] for position in bucket])
             earlier = self.reduce(ops.depend(flatten(members), earlier))
             summed = unflatten(earlier, members)
             for i in range(len(bucket)):

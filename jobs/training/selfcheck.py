@@ -133,7 +133,7 @@ def run_checks(device: Device) -> Iterator[tuple[str, bool, str]]:
 
 def main() -> None:
     device = Device.model_validate({"kind": sys.argv[1], "index": 0, "name": sys.argv[1]})
-    results = []
+    results: list[tuple[str, bool, str]] = []
     try:
         results.extend(run_checks(device))
     except Exception as error:

@@ -109,7 +109,7 @@ class Stepper:
         reduce_weight = own_rows / batch_rows if self._spec.parallel.gradients_mean else 1.0
         seed_per_row = self._spec.sens * loss_scale / max(own_rows, 1)
         if not cell.clips_first:
-            # Weighting the seed saves a pass over the gradients, and reaches the sharded layers too.
+            # Weighting the seed saves a pass over the gradients, and reaches sharded layers too.
             seed_per_row *= reduce_weight
 
         for rows, counted in own_passes[:-1]:

@@ -32,7 +32,7 @@ class Dbpn(BuiltInNetwork):
         shrink = Conv.model_validate(conv | {"type": "conv2d"})
         small, large = (self.channels, *image[1:]), (self.channels, *target[1:])
 
-        stem = [
+        stem: list[Layer] = [
             Conv(type="conv2d", name="conv1", channels=self.features, kernel=3, padding=1),
             Prelu(name="prelu1"),
             Conv(type="conv2d", name="conv2", channels=self.channels, kernel=1),

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from jobs.spec.base import Count, Number, refuse
 from jobs.spec.errors import SpecError
 from jobs.spec.feed import Feed
-from jobs.spec.layers import Activation, Conv, Dense, Lstm, Permute, Prelu
+from jobs.spec.layers import Activation, Conv, Dense, Layer, Lstm, Permute, Prelu
 from jobs.spec.losses import MAX_SPEAKERS, check_lengths
 from jobs.spec.networks.base import BuiltInNetwork, Depth, describe
 from jobs.spec.shapes import Architecture, LayerPlan
@@ -55,12 +55,15 @@ class SVoice(BuiltInNetwork):
             stride=stride,
             bias=False,
         )
-        encoder = [conv, Activation(type="relu"), Permute(axes=(1, 0))]
+        encoder: list[Layer] = [conv, Activation(type="relu"), Permute(axes=(1, 0))]
         plans = self.plan(encoder, (1, (frames + 1) * stride), "encoder.")
         for layer in range(self.depth):
             plans += self._block(f"layers.{layer}.along.", self.chunk, ends_vary=False)
             plans += self._block(f"layers.{layer}.across.", chunks, ends_vary=True)
-        decoder = [Prelu(name="prelu"), Dense(name="dense", units=speakers * self.features)]
+        decoder: list[Layer] = [
+            Prelu(name="prelu"),
+            Dense(name="dense", units=speakers * self.features),
+        ]
         plans += self.plan(decoder, (chunks, self.chunk, self.features), "decoder.")
         return Architecture(
             layers=plans, output_shape=(speakers, samples), output_field="loss.type"

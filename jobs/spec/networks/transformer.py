@@ -8,7 +8,7 @@ from pydantic import model_validator
 from jobs.spec.base import MAX_SIZE, Count, Share, refuse
 from jobs.spec.errors import SpecError
 from jobs.spec.feed import Feed, TensorSpec
-from jobs.spec.layers import Activation, Dense, Dropout, Embedding, LayerNorm
+from jobs.spec.layers import Activation, Dense, Dropout, Embedding, Layer, LayerNorm
 from jobs.spec.networks.base import BuiltInNetwork, Depth, count_classes, describe
 from jobs.spec.shapes import Architecture, LayerPlan
 from jobs.spec.tensors import Initializer
@@ -57,10 +57,13 @@ class Transformer(BuiltInNetwork):
         tokens = self._tokens(feed)
         [length] = tokens.shape
         shape = (length, self.width)
-        dropout = [Dropout(p=self.dropout)] if self.dropout else []
-        before = [LayerNorm(name="norm"), Dense(name="qkv", units=min(3 * self.width, MAX_SIZE))]
-        after = [Dense(name="dense", units=self.width), *dropout]
-        mlp = [
+        dropout: list[Layer] = [Dropout(p=self.dropout)] if self.dropout else []
+        before: list[Layer] = [
+            LayerNorm(name="norm"),
+            Dense(name="qkv", units=min(3 * self.width, MAX_SIZE)),
+        ]
+        after: list[Layer] = [Dense(name="dense", units=self.width), *dropout]
+        mlp: list[Layer] = [
             *(LayerNorm(name="norm"), Dense(name="fc1", units=self.hidden)),
             *(Activation(type="relu"), Dense(name="fc2", units=self.width), *dropout),
         ]
@@ -73,7 +76,7 @@ class Transformer(BuiltInNetwork):
             plans += self.plan(before, shape, f"blocks.{block}.attention.in.")
             plans += self.plan(after, shape, f"blocks.{block}.attention.out.")
             plans += self.plan(mlp, shape, f"blocks.{block}.mlp.")
-        head = [LayerNorm(name="norm"), Dense(name="dense", units=self.vocabulary)]
+        head: list[Layer] = [LayerNorm(name="norm"), Dense(name="dense", units=self.vocabulary)]
         plans += self.plan(head, shape, "head.")
         return Architecture(
             layers=tuple(plans),

@@ -51,7 +51,7 @@ class Trn(BuiltInNetwork):
             per_frame[-1].output_shape,
         )
         plans = _repeated(per_frame, frames)
-        head = [
+        head: list[Layer] = [
             *(_RELU, Dense(name="fc1", units=self.hidden)),
             *(_RELU, Dense(name="fc2", units=self.classes)),
         ]

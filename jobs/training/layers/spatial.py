@@ -76,7 +76,7 @@ class PoolCell(WindowedCell):
         assert isinstance(layer, Pool)
         self.takes_maximum = layer.type.startswith("max")
         self.pads = any(self.padding)
-        # ops.pad could fill with -inf itself, but its CPU kernel hangs once two graphs have used it.
+        # ops.pad could fill with -inf, but its CPU kernel hangs once two graphs have used it.
         margins = ((0, 0), (0, 0), self.padding[:2], self.padding[2:])
         self.pad = ops.Pad(margins)
         if self.pads and self.takes_maximum:

@@ -21,10 +21,7 @@ class Windows(nn.Cell):
     def __init__(self, length: int, window: int) -> None:
         super().__init__(auto_prefix=False)
         self.length, self.count, self.hop = length, window_count(length, window), window // 2
-        self.margins = (0, 0, self.hop, self.count * self.hop - length)
-
-    def pad(self, x: Tensor) -> Tensor:
-        return ops.pad(x, self.margins)
+        self.pad = ops.Pad(((0, 0), (self.hop, self.count * self.hop - length), (0, 0)))
 
     def cut(self, x: Tensor) -> Tensor:
         halves = self.pad(x).reshape(-1, self.count + 1, self.hop, x.shape[-1])

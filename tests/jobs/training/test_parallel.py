@@ -94,8 +94,6 @@ def test_several_ranks_train_as_one_device_does(ranks, on_one_device, mode):
 
 
 def test_a_checkpoint_of_one_device_continues_sharded(ranks, on_one_device):
-    if ranks.size > 2:
-        pytest.skip("two ranks show it")
     reference = on_one_device("all-at-once")
     assert_same_run(
         run_mode(ranks, "all-at-once", resume=reference.folder(5)), reference, first_step=6

@@ -29,7 +29,7 @@ LAYERS = {
             layer("conv2d", channels=4, kernel=[3, 2], padding=[2, 1], dilation=2, groups=2),
             layer("batch_norm"),
             layer("prelu", per_channel=True),
-            layer("conv2d_transpose", channels=3, kernel=3, stride=2, padding=[1, 0], output_padding=1),
+            layer("conv2d_transpose", channels=3, kernel=3, stride=2, padding=[1, 0], output_padding=1,),
             layer("max_pool2d", kernel=3, stride=2, padding=1),
             layer("residual", layers=[layer("gelu"), layer("dropout")]),
             layer("avg_pool2d", kernel=2, padding=[0, 1]),
