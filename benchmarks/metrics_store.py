@@ -1,9 +1,5 @@
-"""Measures the metrics store over HTTP, side by side with an MLflow server. Both use SQLite.
+"""Measures the metrics store over HTTP, side by side with an MLflow server. Both use SQLite."""
 
-python -m benchmarks.metrics_store --mlflow VENV/bin/mlflow [--steps 1000000] [--jobs 10000]
-"""
-
-import argparse
 import json
 import os
 import signal
@@ -13,13 +9,10 @@ import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import httpx
 import numpy as np
 import psutil
-from safetensors.numpy import save
 
 from tests.support.cluster import Cluster, digits_spec, eventually
 from tests.support.programs import free_port
@@ -30,13 +23,6 @@ METRICS = 7
 MLFLOW_BATCH = 1000 // METRICS
 FULL_BATCH = 6000
 JSON = {"Content-Type": "application/json"}
-LENET = {
-    "conv1": (6, 1, 5, 5),
-    "conv2": (16, 6, 5, 5),
-    "fc1": (120, 400),
-    "fc2": (84, 120),
-    "fc3": (10, 84),
-}
 
 
 def batch(first, count):
@@ -227,56 +213,4 @@ def against_a_tenth(folder, jobs, steps):
             measure = f"ms, {name}, {jobs:,} jobs and {steps:,} steps"
             show(measure, at_large, at_small, f"{at_large / at_small:.2f}× the time")
         memory = psutil.Process(large.service.process.pid).memory_info().rss
-        print(f"\nThe larger service's memory: {memory / 1e6:.0f} MB")
-
-
-def exchange(folder):
-    """A pull and a push of every tensor, as a worker would see them, with LeNet's sizes."""
-    rng = np.random.default_rng(0)
-
-    def lenet():
-        shapes = {f"{name}.weight": shape for name, shape in LENET.items()}
-        shapes |= {f"{name}.bias": shape[:1] for name, shape in LENET.items()}
-        return save({name: rng.random(shape, np.float32) for name, shape in shapes.items()})
-
-    (folder / "exchange").mkdir()
-    with Cluster(folder / "exchange", lease_seconds=3600) as cluster:
-        cluster.call("PUT", "/v1/weights/lenet", content=lenet())
-        code = cluster.call("POST", "/v1/code?module=unused", content=b"class Net: ...").json()
-        cluster.submit(
-            digits_spec(
-                network={"type": "python", "target": "unused:Net"},
-                code={"sha256": code["sha256"]},
-                exchange={"weights": "lenet", "pull": ["*"], "push": ["*"]},
-            )
-        )
-        request, pulls, pushes = (
-            ProtocolWorker(cluster.http, allow_code=True).start().request,
-            [],
-            [],
-        )
-        for window in range(200):
-            pulls.append(timed(partial(request, "GET", f"/exchange/{window}")))
-            path = f"/exchange/{window}?samples=1&version={window + 1}"
-            pushes.append(timed(partial(request, "PUT", path, content=lenet())))
-    pull, push = (1000 * statistics.mean(seconds[20:]) for seconds in (pulls, pushes))
-    print(f"All of LeNet, mean: pull {pull:.1f} ms, push {push:.1f} ms")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mlflow", help="MLflow's program; without it, those rows are left out")
-    parser.add_argument("--steps", type=int, default=1_000_000, help="of each long job")
-    parser.add_argument("--jobs", type=int, default=10_000, help="at least 100")
-    options = parser.parse_args()
-    with TemporaryDirectory() as name:
-        if options.mlflow:
-            print("| Measure | stepcell | MLflow | |\n|---|---|---|---|")
-            against_mlflow(Path(name), options.mlflow, options.steps)
-        print("\n| Measure | Full size | A tenth | |\n|---|---|---|---|")
-        against_a_tenth(Path(name), options.jobs, 10 * options.steps)
-        exchange(Path(name))
-
-
-if __name__ == "__main__":
-    main()
+        print(f"| MB, the larger service | {memory / 1e6:.0f} | | |")

@@ -170,8 +170,8 @@ class Cluster:
 
         eventually(ready, what="the service")
 
-    def add_worker(self, *flags, slots=1, env=None, prefix=()):
-        """Each slot gets one thread, so that all workers compute the same bits."""
+    def add_worker(self, *flags, slots=1, threads=1, env=None, prefix=()):
+        """With one thread for each slot, all workers compute the same bits."""
         name = f"worker-{len(self.workers)}"
         cores = sorted(os.sched_getaffinity(0))
         worker = Program(
@@ -182,7 +182,7 @@ class Cluster:
             self.folder / f"{name}.log",
             {"STEPCELL_TOKEN": self.token, "PYTHONPATH": str(ROOT)} | (env or {}),
             prefix,
-            {cores[next(_next_core) % len(cores)] for _ in range(slots)},
+            {cores[next(_next_core) % len(cores)] for _ in range(slots * threads)},
         )
         self.workers.append(worker)
         return worker

@@ -1,0 +1,50 @@
+"""stepcell's own step cell in a bare loop: no service, no worker, no bookkeeping."""
+
+import itertools
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from mindspore import Tensor
+
+from benchmarks.contenders import workload
+from jobs.data.writing import write_arrays
+from jobs.protocol import Device
+from jobs.spec.job import parse_spec
+from jobs.spec.plan import Resources, plan_job
+from jobs.training import backend
+from jobs.training.group import Group
+from jobs.training.losses import build_loss
+from jobs.training.networks import build_model
+from jobs.training.objective import Objective
+from jobs.training.optimizer import Optimizer
+from jobs.training.step_cell import REPORTED, Backward, RunningStatistics, StepCell
+from jobs.training.updates import coefficients
+
+
+def build(network, images, labels):
+    with TemporaryDirectory() as folder:
+        dataset = write_arrays(Path(folder) / "fashion", {"x": images, "y": labels})
+    plan = plan_job(parse_spec(workload.job_spec(network, 1)), Resources(dataset=dataset))
+    backend.bind(Device(kind="cpu", index=0, name="bare", threads=len(os.sched_getaffinity(0))))
+    if network == "cnn":
+        backend.tune_for_convolutions()
+    model = build_model(plan, Group())
+    optimizer = Optimizer(plan.spec, model)
+    objective = Objective(model.cell, build_loss(plan.spec), 1).set_train()
+    backward = Backward(objective, [each.weight for each in optimizer.trained], accumulates=False)
+    statistics = RunningStatistics(model)
+    return plan.spec, StepCell(plan.spec, model, backward, statistics, optimizer, clip_settings=0)
+
+
+def train(network, images, labels):
+    spec, cell = build(network, images, labels)
+    for step, batch in zip(itertools.count(1), workload.shuffled_batches(images, labels)):
+        settings = [1, 1, 1, 1, 0, 0, *coefficients(spec.optimizer, spec.optimizer.lr, step)]
+        report = cell(*map(Tensor.from_numpy, (np.array(settings, np.float32), *batch)))
+        yield report.asnumpy()[REPORTED.index("loss")]
+
+
+if __name__ == "__main__":
+    workload.run(train)

@@ -1,0 +1,84 @@
+"""What every contender trains, and how it is timed. Needs only NumPy.
+
+A contender is run as `python -m benchmarks.contenders.NAME mlp|cnn STEPS`. It prints when its first
+step was done, and its steps per second after warming up.
+"""
+
+import gzip
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+BATCH, LEARNING_RATE, MAX_NORM = 64, 0.001, 1.0
+WARM_UP_STEPS = 10
+RELU, POOL = {"type": "relu"}, {"type": "max_pool2d", "kernel": 2}
+
+
+def dense(units):
+    return {"type": "dense", "units": units}
+
+
+def conv(channels):
+    return {"type": "conv2d", "channels": channels, "kernel": 5, "padding": 2}
+
+
+LAYERS = {
+    "mlp": [{"type": "flatten"}, dense(256), RELU, dense(128), RELU, dense(10)],
+    "cnn": [
+        *(conv(32), RELU, POOL, conv(64), RELU, POOL),
+        *({"type": "flatten"}, dense(128), RELU, dense(10)),
+    ],
+}
+
+
+def job_spec(network, steps, batch=BATCH):
+    return {
+        "network": {"type": "sequential", "layers": LAYERS[network]},
+        "data": {"dataset": "fashion", "global_batch_size": batch, "drop_last": True},
+        "loss": {"type": "cross_entropy"},
+        "optimizer": {"type": "adam", "lr": LEARNING_RATE},
+        "clip": {"type": "global_norm", "max_norm": MAX_NORM},
+        "stop": {"steps": steps},
+    }
+
+
+def fashion():
+    """The training images as bytes, and their labels."""
+
+    def read(name, header_bytes):
+        content = gzip.decompress((FASHION / f"train-{name}-ubyte.gz").read_bytes())
+        return np.frombuffer(content, np.uint8, offset=header_bytes)
+
+    return read("images-idx3", 16).reshape(-1, 1, 28, 28), read("labels-idx1", 8).astype(np.int32)
+
+
+def shuffled_batches(images, labels):
+    scaled, rng = images.astype(np.float32) / 255, np.random.default_rng(0)
+    while True:
+        order = rng.permutation(len(labels))
+        for rows in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
+            yield scaled[rows], labels[rows]
+
+
+def run(train):
+    """`train(network, images, labels)` yields the loss of each step, without end."""
+    network, steps = sys.argv[1], int(sys.argv[2])
+    began = time.time()
+    images, labels = fashion()
+    # stepcell unpacks a dataset once, at its upload, so no contender is charged for that.
+    unpacking = time.time() - began
+    losses, times = train(network, images, labels), []
+    for _ in range(steps):
+        assert np.isfinite(next(losses))
+        times.append(time.time())
+    print(json.dumps({"first_step_at": times[0] - unpacking, "rate": rate(times)}), flush=True)
+    os._exit(0)
+
+
+def rate(times):
+    return (len(times) - WARM_UP_STEPS - 1) / (times[-1] - times[WARM_UP_STEPS])
