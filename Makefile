@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/stepcell demo
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

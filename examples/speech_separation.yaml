@@ -20,5 +20,5 @@ optimizer:
   schedule: {type: cosine, warmup_steps: 20}
 sens: 1.0
 clip: {type: global_norm, max_norm: 5}  # {type: none} switches it off
-stop: {steps: 1000}
+stop: {steps: 3500}
 checkpoint: {best_by: val_si_snri}

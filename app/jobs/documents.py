@@ -22,6 +22,12 @@ TOO_DEEP = f"the document nests deeper than the limit of {MAX_DEPTH} levels"
 class _Loader(yaml.SafeLoader):
     """Checks the size of the document with its aliases expanded, before anything expands them."""
 
+    def fetch_flow_collection_start(self, token_class: Any) -> None:
+        # The scanner's time grows with the square of the open brackets.
+        if self.flow_level >= MAX_DEPTH:
+            raise invalid("", TOO_DEEP)
+        super().fetch_flow_collection_start(token_class)
+
     def construct_document(self, node: yaml.Node) -> Any:
         budget, pending = MAX_SPEC_BYTES, [node]
         while pending:

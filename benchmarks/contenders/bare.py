@@ -14,6 +14,7 @@ from jobs.protocol import Device
 from jobs.spec.job import parse_spec
 from jobs.spec.plan import Resources, plan_job
 from jobs.training import backend
+from jobs.training.calling import QuickCall
 from jobs.training.group import Group
 from jobs.training.losses import build_loss
 from jobs.training.networks import build_model
@@ -35,7 +36,8 @@ def build(network, images, labels):
     objective = Objective(model.cell, build_loss(plan.spec), 1).set_train()
     backward = Backward(objective, [each.weight for each in optimizer.trained], accumulates=False)
     statistics = RunningStatistics(model)
-    return plan.spec, StepCell(plan.spec, model, backward, statistics, optimizer, clip_settings=0)
+    cell = StepCell(plan.spec, model, backward, statistics, optimizer, clip_settings=0)
+    return plan.spec, QuickCall(cell)
 
 
 def train(network, images, labels):

@@ -5,10 +5,13 @@ from pathlib import Path
 from safetensors.numpy import save
 
 from jobs import channel
+from jobs.protocol import ReasonCode
 from jobs.spec.checks import check_stored
+from jobs.spec.errors import SpecError
 from jobs.spec.job import Exchange
 from jobs.spec.patterns import matches
 from jobs.spec.timeline import Timeline
+from jobs.training.failures import JobFailure
 from jobs.training.link import WorkerLink
 from jobs.training.model import Model
 from jobs.training.progress import Progress, Window
@@ -35,12 +38,22 @@ class WeightExchange:
             return False
         version = 0
         if isinstance(reply, channel.Pulled):
-            version, stored = reply.version, stored_shapes(reply.tensors)
-            check_stored(list(model.tensors.values()), self._pulled, stored, "exchange.pull")
+            version = reply.version
+            self._check(reply.tensors, first=number == 1)
             arrays = load_float32(reply.tensors, self._pulled)
         model.write(model.group.broadcast(model.shapes(self._pulled), arrays))
         progress.window = Window(number=number, version=version)
         return True
+
+    def _check(self, pulled: Path, *, first: bool) -> None:
+        tensors = list(self._model.tensors.values())
+        try:
+            check_stored(tensors, self._pulled, stored_shapes(pulled), "exchange.pull")
+        except SpecError as error:
+            if first:
+                raise
+            message = f"The weight set no longer fits the network: {error}"
+            raise JobFailure(ReasonCode.EXCHANGE_REFUSED, message) from None
 
     def push_if_due(self, step: int, progress: Progress) -> None:
         window = progress.window

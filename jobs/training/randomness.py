@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ def initial_value(tensor: TensorPlan, seed: int) -> NDArray[np.float32]:
     initializer = tensor.initializer
     assert initializer is not None
     generator = np.random.default_rng([_WEIGHTS, seed, *tensor.name.encode()])
-    unit: NDArray[np.float32]
+    unit: NDArray[Any]
     match initializer.distribution:
         case "uniform":
             unit = 2 * generator.random(tensor.shape, np.float32) - 1

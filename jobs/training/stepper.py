@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from mindspore import Tensor
 
-from jobs.spec.clipping import PercentileClip
+from jobs.spec.clipping import PercentileClip, clips_before_reduce
 from jobs.spec.job import JobSpec
 from jobs.spec.timeline import Timeline
+from jobs.training.calling import QuickCall
 from jobs.training.clipping import NormHistory
 from jobs.training.feeder import Feeder
 from jobs.training.model import Model
@@ -45,7 +46,7 @@ class Stepper:
         )
         weights = [each.weight for each in self.optimizer.trained]
         self._backward = Backward(objective, weights, accumulates=spec.accumulate > 1)
-        self._earlier_pass = EarlierPass(self._backward)
+        self._earlier_pass = QuickCall(EarlierPass(self._backward))
         self._statistics = RunningStatistics(model)
         self._cell = self._build_cell(wide_norms=False)
         self._checked = [f"the running statistic {name}" for name in model.statistics]
@@ -101,14 +102,14 @@ class Stepper:
         return StepResult(metrics=metrics, wishes=Wishes(stop=stop > 0, checkpoint=checkpoint > 0))
 
     def _run_passes(
-        self, cell: StepCell, step: int, loss_scale: float, settings: list[float]
+        self, cell: QuickCall, step: int, loss_scale: float, settings: list[float]
     ) -> list[float]:
         batch_rows = self._timeline.batch_rows(step)
         own_passes = self._feeder.own_passes(batch_rows)
         own_rows = sum(counted for _, counted in own_passes)
         reduce_weight = own_rows / batch_rows if self._spec.parallel.gradients_mean else 1.0
         seed_per_row = self._spec.sens * loss_scale / max(own_rows, 1)
-        if not cell.clips_first:
+        if not (self._model.group.size > 1 and clips_before_reduce(self._spec.clip)):
             # Weighting the seed saves a pass over the gradients, and reaches sharded layers too.
             seed_per_row *= reduce_weight
 
@@ -123,8 +124,8 @@ class Stepper:
         report: list[float] = cell(vector, *self._feeder.training(step, rows)).asnumpy().tolist()
         return report
 
-    def _build_cell(self, *, wide_norms: bool) -> StepCell:
-        return StepCell(
+    def _build_cell(self, *, wide_norms: bool) -> QuickCall:
+        cell = StepCell(
             self._spec,
             self._model,
             self._backward,
@@ -133,9 +134,10 @@ class Stepper:
             clip_settings=len(self.norm_history.settings()) if self.norm_history else 0,
             wide_norms=wide_norms,
         )
+        return QuickCall(cell)
 
     @cached_property
-    def _wide_cell(self) -> StepCell:
+    def _wide_cell(self) -> QuickCall:
         return self._build_cell(wide_norms=True)
 
     def _only_norms_overflowed(self, report: list[float]) -> bool:

@@ -122,17 +122,27 @@ class Assorted(nn.Cell):
                 *(nn.ReLU6(), nn.HSwish(), nn.HSigmoid(), nn.LogSoftmax(), nn.Dropout(p=0.5)),
             ]
         )
-        self.encoder = nn.TransformerEncoderLayer(6, 2, 8, batch_first=True)
 
     def construct(self, x):
         rows = x.shape[0]
         parts = [layer(x) for layer in self.layers] + [
-            *(self.encoder(x[:, 0]), x[:, ::2, None, -1], x[..., 1:], x.clamp(0, 1), x.var(1)),
+            *(x[:, ::2, None, -1], x[..., 1:], x.clamp(0, 1)),
             *(ops.where(x > 0, x, 0.5), x.masked_fill(x != x.amax(1, True), 1.0), ops.max(x, 1)[0]),
             *(ops.tile(x, (1, 2, 1, 1)), ops.one_hot(x.argmax(1), 4), ops.stack([x, 2 - x], 2)),
             *(ops.pad(x, (1, 2, 0, 1), value=2.0), ops.ones((rows, 2)), x @ x),
         ]
         return ops.concat([part.astype(ms.float32).view(rows, -1) for part in parts], 1)
+
+
+class Attends(nn.Cell):
+    """MindSpore cannot load its own MindIR of these two for an unknown batch size."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoderLayer(6, 2, 8, batch_first=True)
+
+    def construct(self, x):
+        return self.encoder(x).var(1)
 
 
 class Applies(nn.Cell):
@@ -153,5 +163,5 @@ class Function(nn.Cell):
         return self.function(x)
 
 
-def by_rows_squared(x):
-    return x * (x.shape[0] ** 2 // 7)
+def by_batch_size(x):
+    return x * (2 if x.shape[0] < 10 else 3)

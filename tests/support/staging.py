@@ -12,7 +12,8 @@ def stage(cluster, **spec):
     """Submit a job that only one new worker may take, and return that worker's lease."""
     name = uuid.uuid4().hex
     worker = ProtocolWorker(cluster.http, name, labels={"stage": name})
-    submit(cluster.http, worker_labels={"stage": name}, **spec)
+    # Ahead of any job that an earlier test left in the queue.
+    submit(cluster.http, worker_labels={"stage": name}, priority=1, **spec)
     return worker.start()
 
 

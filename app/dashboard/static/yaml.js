@@ -32,7 +32,7 @@ function scalar(value) {
 }
 
 const QUOTED = /"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'/.source;
-const PLAIN = /(?:[^\s,:[\]{}]|:(?=\S)| +(?=[^\s#,:[\]{}]))+/.source;
+const PLAIN = /(?! )(?:[^\s,:[\]{}]|:(?=\S)| +(?=[^\s#,:[\]{}]))+/.source;
 const TOKEN = new RegExp(
   `(?<comment>#.*)|(?<dash>-(?=\\s|$))|(?<mark>[,[\\]{}])|(?<text>${QUOTED}|${PLAIN})(?<colon>\\s*:)?`,
   "g",

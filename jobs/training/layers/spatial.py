@@ -1,5 +1,6 @@
 """Convolutions and pooling. The 1-D ones run as 2-D ones of height 1."""
 
+import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
@@ -84,6 +85,10 @@ class PoolCell(WindowedCell):
             self.never_chosen = Tensor(np.pad(inside, margins, constant_values=-np.inf))
         pool = ops.MaxPool if self.takes_maximum else ops.AvgPool
         self.pool = pool(self.kernel, _in_2d(layer.strides), "valid")
+        # On a CPU, MaxPool's gradient pools again, and takes over three times as long as this.
+        self.keeps_places = self.takes_maximum and ms.get_context("device_target") == "CPU"
+        if self.keeps_places:
+            self.pool_with_places = ops.MaxPoolWithArgmax(self.kernel, _in_2d(layer.strides))
 
     def construct(self, x: Tensor, masks: Masks) -> Tensor:
         x = x.reshape(self.image_shape)
@@ -91,6 +96,8 @@ class PoolCell(WindowedCell):
             x = self.pad(x)
             if self.takes_maximum:
                 x = x + self.never_chosen.astype(x.dtype)
+        if self.training and self.keeps_places:
+            return self.pool_with_places(x)[0].reshape(self.output_shape)
         return self.pool(x).reshape(self.output_shape)
 
 

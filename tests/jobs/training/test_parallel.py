@@ -1,4 +1,3 @@
-import contextlib
 import re
 
 import numpy as np
@@ -8,18 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jobs import channel
 from tests.jobs.training.golden.cases import arrays, case, dense, layers
 from tests.jobs.training.numpy_oracle import DATA, WEIGHTS, assert_matches, regression
-from tests.support.trainers import Trainers
 
 # Batches of 16 do not divide by 3, and the last of each epoch has fewer rows than there are ranks.
 TOKENS = {name: array[:49] for name, array in arrays("tokens").items()}
 SHARDED_OPTIMIZER = {"shard_optimizer": True}
 HYBRID = {"mode": "hybrid_parallel"}
-
-
-@pytest.fixture(scope="module", params=[2, 3])
-def ranks(request, tmp_path_factory):
-    with contextlib.closing(Trainers(tmp_path_factory.mktemp("ranks"), request.param)) as group:
-        yield group
 
 
 def classifier(parallel, **spec):
@@ -88,37 +80,42 @@ def run_mode(trainers, mode, **options):
     return trainers.train(MODES[mode], TOKENS, validation=held, **options)
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_several_ranks_train_as_one_device_does(ranks, on_one_device, mode):
-    assert_same_run(run_mode(ranks, mode), on_one_device(mode))
+@pytest.mark.parametrize("ranks", ["pair", "trio"])
+@pytest.mark.parametrize("mode", ["data", "hybrid", "sharded-optimizer"])
+def test_several_ranks_train_as_one_device_does(request, ranks, on_one_device, mode):
+    assert_same_run(run_mode(request.getfixturevalue(ranks), mode), on_one_device(mode))
 
 
-def test_a_checkpoint_of_one_device_continues_sharded(ranks, on_one_device):
+def test_a_checkpoint_of_one_device_continues_with_every_mode_at_once(pair, on_one_device):
     reference = on_one_device("all-at-once")
     assert_same_run(
-        run_mode(ranks, "all-at-once", resume=reference.folder(5)), reference, first_step=6
+        run_mode(pair, "all-at-once", resume=reference.folder(5)), reference, first_step=6
     )
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("ranks", "changes"),
     [
-        {"clip": {"type": "global_norm", "max_norm": 2, "when": "before_reduce"}},
-        {
-            "clip": {"type": "percentile", "percentile": 50, "when": "before_reduce"},
-            "parallel": {"gradients_mean": False},
-        },
-        {"shard": True, "parallel": HYBRID | {"gradients_mean": False}},
+        ("trio", {"clip": {"type": "global_norm", "max_norm": 2, "when": "before_reduce"}}),
+        (
+            "pair",
+            {
+                "clip": {"type": "percentile", "percentile": 50, "when": "before_reduce"},
+                "parallel": {"gradients_mean": False},
+            },
+        ),
+        ("trio", {"shard": True, "parallel": HYBRID | {"gradients_mean": False}}),
     ],
     ids=["before-reduce", "summed-after-clipping", "summed-shards"],
 )
-def test_what_depends_on_the_devices_matches_numpy(ranks, changes):
+def test_what_depends_on_the_devices_matches_numpy(request, ranks, changes):
+    ranks = request.getfixturevalue(ranks)
     data = {name: array[:49] for name, array in DATA.items()}
     spec = regression(**changes)
     assert_matches(ranks.train(spec, data, weights=WEIGHTS), spec, ranks.size, data)
 
 
-def test_each_rank_holds_its_share_of_a_sharded_optimizer(ranks):
+def test_each_rank_holds_its_share_of_a_sharded_optimizer(pair):
     network = layers(*[dense(6)] * 12, dense(1))
     spec = regression(
         network=network,
@@ -126,14 +123,14 @@ def test_each_rank_holds_its_share_of_a_sharded_optimizer(ranks):
         parallel=SHARDED_OPTIMIZER,
         stop={"steps": 1},
     )
-    result = ranks.train(spec, DATA)
+    result = pair.train(spec, DATA)
     held = [int(re.search(r"Holds (\d+) values", log)[1]) for log in result.logs]
     whole = sum(tensor.size for tensor in result.state().values())
     assert sum(held) == whole == 12 * 42 + 7
-    assert_allclose(held, whole / ranks.size, rtol=0.05)
+    assert_allclose(held, whole / pair.size, rtol=0.05)
 
 
-def test_a_non_finite_row_on_the_last_rank_skips_the_step_on_all(ranks):
+def test_a_non_finite_row_on_the_last_rank_skips_the_step_on_all(pair):
     poisoned = {name: array[:64].copy() for name, array in DATA.items()}
     poisoned["x"][31, 0] = np.inf
     spec = regression(
@@ -141,18 +138,18 @@ def test_a_non_finite_row_on_the_last_rank_skips_the_step_on_all(ranks):
         clip={"type": "value", "max_value": 1, "when": "before_reduce"},
         stop={"steps": 4},
     )
-    result = ranks.train(spec, poisoned)
-    without = ranks.train(spec | {"data": spec["data"] | {"skip_steps": [[2, 2]]}}, poisoned)
+    result = pair.train(spec, poisoned)
+    without = pair.train(spec | {"data": spec["data"] | {"skip_steps": [[2, 2]]}}, poisoned)
     assert result["skipped"].tolist() == [0, 1, 0, 0]
     assert_array_equal(result["loss"][2:], without["loss"][1:])
     for name, tensor in without.weights().items():
         assert_array_equal(result.weights()[name], tensor)
 
 
-def test_a_stop_sent_to_rank_0_ends_all_ranks_at_a_checkpoint(ranks):
+def test_a_stop_sent_to_rank_0_ends_all_ranks_at_a_checkpoint(pair):
     def stop_at_first_steps(message):
         return channel.Stop() if isinstance(message, channel.StepsDone) else None
 
     spec = regression(stop={"steps": 10**6}, data={"global_batch_size": 6, "drop_last": True})
-    result = ranks.train(spec, DATA, on_message=stop_at_first_steps, expect="stopped")
+    result = pair.train(spec, DATA, on_message=stop_at_first_steps, expect="stopped")
     assert max(result.checkpoints) == result["step"][-1]

@@ -29,7 +29,9 @@ LAYERS = {
             layer("conv2d", channels=4, kernel=[3, 2], padding=[2, 1], dilation=2, groups=2),
             layer("batch_norm"),
             layer("prelu", per_channel=True),
-            layer("conv2d_transpose", channels=3, kernel=3, stride=2, padding=[1, 0], output_padding=1,),
+            layer(
+                "conv2d_transpose", channels=3, kernel=3, stride=2, padding=[1, 0], output_padding=1
+            ),
             layer("max_pool2d", kernel=3, stride=2, padding=1),
             layer("residual", layers=[layer("gelu"), layer("dropout")]),
             layer("avg_pool2d", kernel=2, padding=[0, 1]),
@@ -82,7 +84,7 @@ def own_job(name, shape, outputs, **args):
 JOBS = {
     **{name: small_job(name) for name in NETWORKS},
     **{name: job(layer("sequential", layers=ls), x, 8) for name, (x, ls) in LAYERS.items()},
-    "python": own_job("Assorted", (4, 6, 6), 3354),
+    "python": own_job("Assorted", (4, 6, 6), 3282),
 }
 
 
@@ -174,14 +176,24 @@ def export_function(exporter, function):
 
 
 def test_an_operator_that_only_mindspores_exporter_knows_is_exported(exporter):
-    path, outcome, log = export_function(exporter, "tan")
+    path, outcome, log = export_function(exporter, "softsign")
     assert outcome.status == "succeeded", log
     assert run_onnx(path, {"x": np.ones((9, 4), np.float32)}).shape == (9, 4)
 
 
+def test_a_cell_whose_mindir_would_not_load_is_refused_but_exports_as_onnx(exporter):
+    case = own_job("Attends", (4, 6), 6)
+    model = exporter.model("attends", *case)
+    _, outcome, _ = exporter.export(model, "mindir", "attends", *case)
+    assert "Cannot export as MindIR" in outcome.reason.message
+    path, outcome, log = exporter.export(model, "onnx", "attends", *case)
+    assert outcome.status == "succeeded", log
+    assert run_onnx(path, {"x": case[1]["x"]}).shape == (5, 6)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
-    [("erfc", "the layer 'last' (Function) uses Erfc"), ("by_rows_squared", "off the network's")],
+    [("erfc", "the layer 'last' (Function) uses Erfc"), ("by_batch_size", "off the network's")],
 )
 def test_a_graph_that_would_not_be_right_is_refused(exporter, function, message):
     path, outcome, _ = export_function(exporter, function)

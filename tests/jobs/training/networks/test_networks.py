@@ -1,12 +1,9 @@
-import contextlib
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from tests.jobs.training.networks import oracle
 from tests.support.networks import NETWORKS, normal, plan_for, separation, small_job
-from tests.support.trainers import Trainers
 
 
 def random_weights(document, arrays):
@@ -132,14 +129,13 @@ def test_float16_stays_close(trainer, name):
     assert result["skipped"] == [0]
 
 
-def test_trn_drops_the_same_units_of_each_frame_however_the_clips_are_split(trainer, tmp_path):
+def test_trn_drops_the_same_units_of_each_frame_however_the_clips_are_split(trainer, pair):
     def job(shard, **sections):
         dense = {"type": "dense", "units": 5, "shard": shard}
         backbone = [{"type": "flatten"}, dense, {"type": "dropout"}]
         return small_job("trn", {"backbone": backbone}, stop={"steps": 2}, **sections)
 
     whole = trainer.train(*job(False))
-    with contextlib.closing(Trainers(tmp_path, 2)) as pair:
-        split = pair.train(*job(True, accumulate=2, parallel={"mode": "hybrid_parallel"}))
+    split = pair.train(*job(True, accumulate=2, parallel={"mode": "hybrid_parallel"}))
     for metric in ("loss", "grad_norm"):
         assert_allclose(split[metric], whole[metric], rtol=1e-5)

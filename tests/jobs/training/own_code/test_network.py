@@ -1,9 +1,5 @@
-import contextlib
-
 import numpy as np
 import pytest
-
-from tests.support.trainers import Trainers
 
 ALLOWED = {"allowed_modules": ("tests.support",)}
 RANDOM = np.random.default_rng(0)
@@ -103,15 +99,9 @@ def test_own_loss_takes_any_output_and_its_gradient_is_clipped(trainer):
     np.testing.assert_allclose(result.weights(1)["dense.weight"], expected, atol=1e-5)
 
 
-@pytest.fixture
-def two_trainers(tmp_path):
-    with contextlib.closing(Trainers(tmp_path, 2)) as trainers:
-        yield trainers
-
-
-def test_layerwise_parallel_parameters_are_stored_whole_and_follow_the_gradient(two_trainers):
+def test_layerwise_parallel_parameters_are_stored_whole_and_follow_the_gradient(pair):
     document = spec(own("SplitLinear", devices=2), parallel={"mode": "hybrid_parallel"}, seed=5)
-    result = two_trainers.train(document, {"x": X, "y": Y}, **ALLOWED)
+    result = pair.train(document, {"x": X, "y": Y}, **ALLOWED)
 
     weight, bias = result.weights(1)["weight"], result.weights(1)["bias"]
     assert abs(weight[:2] - weight[2:]).max() > 0.5, "the shards should not start alike"
@@ -120,7 +110,7 @@ def test_layerwise_parallel_parameters_are_stored_whole_and_follow_the_gradient(
     expected = weight - 0.1 * 2 * error.T @ X / error.size
     np.testing.assert_allclose(result.weights(2)["weight"], expected, atol=1e-5)
 
-    uneven = two_trainers.train(document, {"x": X[:15], "y": Y[:15]}, expect="failed", **ALLOWED)
+    uneven = pair.train(document, {"x": X[:15], "y": Y[:15]}, expect="failed", **ALLOWED)
     assert "15 rows does not split evenly over 2 devices" in uneven.outcome.reason.message
 
 
