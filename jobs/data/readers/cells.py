@@ -58,6 +58,11 @@ class Cells:
             readings[name] = np.where(self.missing, np.nan, values.reshape(self._shape))
         return readings
 
+    @cached_property
+    def signs(self) -> Array:
+        """Cells with no letter or digit, such as the dash that stands for an empty one."""
+        return self._grid(~self._texts.str.contains(r"[\p{L}\p{N}]")) & ~self.missing
+
     def _grid(self, values: pl.Series) -> Array:
         return values.to_numpy().reshape(self._shape)
 

@@ -47,6 +47,8 @@ class _Survey:
     missing: int = 0
     numbers: int = 0
     words: int = 0
+    signs: int = 0
+    """The words that have no letter or digit."""
     first: dict[str, tuple[int, str]] = field(default_factory=dict)
     """The place and text of the first cell of each sort that `_sorts` tells apart."""
 
@@ -124,10 +126,13 @@ def _survey(
         writer.expect(rows * len(surveys) * 8)
         cells = Cells(block, options)
         sorts = _sorts(cells)
-        counts = zip(cells.missing.sum(0).tolist(), sorts["word"].sum(0).tolist(), strict=True)
-        for survey, (missing, words) in zip(surveys, counts, strict=True):
+        counts = np.column_stack(
+            [each.sum(0) for each in (cells.missing, sorts["word"], cells.signs)]
+        )
+        for survey, (missing, words, signs) in zip(surveys, counts.tolist(), strict=True):
             survey.missing += missing
             survey.words += words
+            survey.signs += signs
             survey.numbers += len(block.lines) - missing - words
         for sort, found in sorts.items():
             for column in np.flatnonzero(found.any(axis=0)):
@@ -147,12 +152,14 @@ def _at(survey: _Survey, sort: str, table: Table) -> str:
 def _is_numeric(survey: _Survey, table: Table, options: ReaderOptions) -> bool:
     if survey.missing and not survey.numbers + survey.words:
         return True
-    if survey.name in options.categorical or survey.words > _WORDS_PER_NUMBER * survey.numbers:
+    mostly_words = survey.words - survey.signs > _WORDS_PER_NUMBER * survey.numbers
+    if survey.name in options.categorical or mostly_words or not survey.numbers:
         return False
     if survey.words:
+        markers = "&missing=".join([*options.missing, survey.first["word"][1].strip()[:60]])
         raise DatasetError(
             f"{_at(survey, 'word', table)}, which also holds numbers. Correct it, or say what "
-            f"it is: missing={survey.first['word'][1].strip()[:60]} for an empty cell, "
+            f"it is: missing={markers} for an empty cell, "
             f"categorical={survey.name} for a category, `header_line` or `last_line` for a line "
             "outside the table",
             option="missing",

@@ -24,6 +24,9 @@ _SAMPLE_ROWS = 200
 _MAX_LINE_CHARACTERS = 2**20
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|(average|avg|mean)\.?:?", re.IGNORECASE)
+# What pandas calls its row numbers once it has read them back as a column.
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 
 
 class _Record(NamedTuple):
@@ -133,6 +136,8 @@ def _find_layout(path: Path, options: ReaderOptions, delimiter: str, notes: list
         # Row numbers, as pandas and R write them, would give away the class in a sorted table.
         notes.append("left out the first column, which has no name")
         del columns[0]
+    for index in [index for index in columns if _PANDAS_INDEX.fullmatch(columns[index])]:
+        notes.append(f"left out {columns.pop(index)!r}, the row numbers of pandas")
     return _Layout(delimiter=delimiter, header=header, columns=columns)
 
 
@@ -151,19 +156,50 @@ def _find_header(sample: list[_Record], options: ReaderOptions) -> _Record:
             if len(candidate.filled) > len(header.cells) and below.number and not candidate.number:
                 header = candidate
             break
-    if number := header.number:
+    header = _below_padded_title(header, [record for record in rest if record.line > header.line])
+    if value := _value_among_names(header, rest):
         raise DatasetError(
-            f"line {header.line} has the number {number} where a column's name should be; say "
+            f"line {header.line} has {value} where a column's name should be; say "
             f"header_line=0 if the file has no header, or which line it is: header_line=N",
             option="header_line",
         )
     return header
 
 
+def _below_padded_title(first: _Record, rest: list[_Record]) -> _Record:
+    """A spreadsheet pads a title of several cells, which then looks like names with gaps."""
+    if len(rest) < 2 or rest[0].number:
+        return first
+    pairs = zip(first.cells[1:], rest[0].cells[1:], strict=False)
+    if not any(below.strip() and not above.strip() for above, below in pairs):
+        return first
+    if not rest[1].number:
+        raise DatasetError(
+            f"line {first.line} leaves a column without a name; say header_line={rest[0].line} if "
+            f"it is a title, or header_line={first.line} if it is the header",
+            option="header_line",
+        )
+    return rest[0]
+
+
+def _value_among_names(header: _Record, rest: list[_Record]) -> str | None:
+    """A number, or words that mostly come again in their own columns."""
+    if header.number:
+        return f"the number {header.number}"
+    again = {
+        index: name
+        for record in rest
+        if record.cells != header.cells
+        for index, (name, cell) in enumerate(zip(header.cells, record.cells, strict=False))
+        if name.strip() and name == cell
+    }
+    return f"the value {again[min(again)]!r}" if len(again) > len(header.filled) / 2 else None
+
+
 def _rows(path: Path, options: ReaderOptions, layout: _Layout) -> Iterator[_Record]:
     header, width = layout.header, max(layout.columns, default=0) + 1
-    blank = [i for i in range(1, len(header.cells)) if i not in layout.columns]
-    record = None
+    blank = [i for i, c in enumerate(header.cells) if i and not (i in layout.columns or c.strip())]
+    footer = _Footer(layout, options)
     for record in _records(path, options, layout.delimiter):
         line, cells = record
         # Files that were joined repeat their header.
@@ -171,25 +207,65 @@ def _rows(path: Path, options: ReaderOptions, layout: _Layout) -> Iterator[_Reco
             continue
         unnamed = [cells[i] for i in blank if i < len(cells)] + cells[len(header.cells) :]
         if len(cells) < width or any(map(str.strip, unnamed)):
+            footer.refuse_total()
+            from_r = line == header.line + 1 and len(cells) == len(header.cells) + 1
             raise DatasetError(
                 f"line {line} has {len(cells)} cells, which do not fit the {width} columns"
                 f"{f' named in line {header.line}' if header.line else ''}: "
                 f"{layout.delimiter.join(cells)[:80]!r}. Correct it, or say where the table is "
                 "with `header_line`, `last_line` or `delimiter`"
+                f"{'. From R, write it with row.names=FALSE' if from_r else ''}"
             )
+        footer.see(record)
         yield record
-    if record is not None and record.line > header.line and options.last_line is None:
-        _refuse_footer(record, len(layout.columns))
+    footer.refuse()
 
 
-def _refuse_footer(last: _Record, columns: int) -> None:
-    first, *others = last.filled
-    if _TOTAL.fullmatch(first) or (not others and columns > 2 and not _NUMBER.fullmatch(first)):
-        raise DatasetError(
-            f"line {last.line}, {first[:60]!r}, looks like a total or a remark; say "
-            f"last_line={last.line - 1} to leave it out, or last_line={last.line} to keep it",
-            option="last_line",
-        )
+class _Footer:
+    """Finds the totals and remarks that end a table, and totals between its rows."""
+
+    def __init__(self, layout: _Layout, options: ReaderOptions) -> None:
+        self._columns, self._options = layout.columns, options
+        self._tail: list[_Record] = []
+        # Such as `Average` between `Good` and `Poor`.
+        self._values: set[str] = set()
+
+    def see(self, record: _Record) -> None:
+        first = next(filter(None, map(str.strip, record.cells)))
+        summary = _SUMMARY.fullmatch(first) and first not in self._values
+        if summary or (len(self._columns) > 2 and _is_remark(record, first)):
+            self._tail.append(record)
+            return
+        for line, cells in self._tail:
+            index, text = next((i, cell.strip()) for i, cell in enumerate(cells) if cell.strip())
+            name = self._columns.get(index)
+            if name and _TOTAL.fullmatch(text) and name not in self._options.categorical:
+                raise DatasetError(
+                    f"line {line}, {text!r}, looks like a total; remove such rows, or say "
+                    f"last_line={line - 1} if the table ends there, or categorical={name} to "
+                    "keep them"
+                )
+            if _SUMMARY.fullmatch(text):
+                self._values.add(text)
+        self._tail.clear()
+
+    def refuse_total(self) -> None:
+        """Before a line that does not fit, whose message would hide a total above it."""
+        if any(_TOTAL.fullmatch(record.filled[0]) for record in self._tail):
+            self.refuse()
+
+    def refuse(self) -> None:
+        if self._tail and self._options.last_line is None:
+            first, last = self._tail[0], self._tail[-1]
+            raise DatasetError(
+                f"line {first.line}, {first.filled[0][:60]!r}, looks like a total or a remark; say "
+                f"last_line={first.line - 1} to leave it out, or last_line={last.line} to keep it",
+                option="last_line",
+            )
+
+
+def _is_remark(record: _Record, first: str) -> bool:
+    return not _NUMBER.fullmatch(first) and len(record.filled) == 1
 
 
 def _blocks(rows: Iterable[_Record], layout: _Layout) -> Iterator[Block]:
