@@ -24,6 +24,7 @@ _READERS: dict[Format, str] = {
     "clips": "images",
     "audio": "audio",
 }
+_AS_CLIPS = "took each folder inside a class for a clip; for single images, say format=images"
 
 
 def convert(
@@ -35,7 +36,7 @@ def convert(
     with open_writer(stored.parent, max_bytes) as writer:
         try:
             upload = decompressed(upload, writer.scratch, max_bytes)
-            if options.format in ("zip", "tar"):
+            if guessed := options.format in ("zip", "tar"):
                 options = _with_format(options, archive_format(upload, options, max_bytes))
             reader = import_module(f"jobs.data.readers.{_READERS[options.format]}")
             description: DatasetDescription = reader.read(upload, options, writer)
@@ -44,6 +45,8 @@ def convert(
             if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
                 raise
             raise DatasetError(f"the file is damaged or cut short: {error}") from None
+        if guessed and description.kind == "clips":
+            description = description.model_copy(update={"notes": (_AS_CLIPS, *description.notes)})
         writer.finish(stored, description)
     return description
 

@@ -13,17 +13,18 @@ Format = Literal[
 
 _CELLS = {"missing", "categorical", "spellings"}
 _DELIMITED = {*_CELLS, "encoding", "delimiter", "decimal", "header_line", "last_line"}
-_PICTURES = {"include", "height", "width", "channels"}
+_ARCHIVE = {"include", "encoding"}
+_PICTURES = {*_ARCHIVE, "height", "width", "channels"}
 OPTIONS_OF: dict[Format, set[str]] = {
-    "npz": {"include"},
-    "idx": {"include"},
+    "npz": _ARCHIVE,
+    "idx": _ARCHIVE,
     "csv": _DELIMITED,
     "tsv": _DELIMITED,
     "parquet": _CELLS,
     "text": {"encoding"},
     "images": _PICTURES,
     "clips": _PICTURES,
-    "audio": {"include", "sample_rate"},
+    "audio": {*_ARCHIVE, "sample_rate"},
     "zip": {*_PICTURES, "sample_rate"},
     "tar": {*_PICTURES, "sample_rate"},
 }
@@ -50,7 +51,7 @@ class ReaderOptions(BaseModel):
     include: list[Text] = []
     """Read only the files of an archive, or the arrays of an NPZ, that match one of these globs."""
     encoding: Text | None = None
-    """The text's encoding, if not UTF-8: `cp1252`, `utf-16`, `gbk`…"""
+    """The encoding of a text, or of an archive's names, if not UTF-8: `cp1252`, `gbk`…"""
     delimiter: Delimiter | None = None
     """What separates cells. By default, what gives the lines an equal number of them."""
     decimal: DecimalMark | None = None

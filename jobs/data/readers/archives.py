@@ -9,7 +9,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -31,16 +31,20 @@ DAMAGED = (
     zipfile.BadZipFile,
     zlib.error,
 )
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+_JPEG_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif"}
+IMAGE_SUFFIXES = {*_JPEG_SUFFIXES, ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 AUDIO_SUFFIXES = {".wav", ".flac", ".ogg"}
 SPLIT_NAMES = ("train", "training", "test", "testing", "val", "valid", "validation", "dev")
 MAX_MEMBERS = 5_000_000
 MAX_ITEM_BYTES = 2**30
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
     b"\xfd7zXZ": lzma.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
 }
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08")
+# Where macOS keeps its metadata, and a Synology NAS its thumbnails.
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
 def expanding(file: IO[bytes]) -> IO[bytes]:
@@ -79,20 +83,31 @@ class Member:
 def is_archive(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(512)
-    return start.startswith(b"PK") or start[257:262] == b"ustar"
+    return start.startswith(_ZIP_STARTS) or start[257:262] == b"ustar"
 
 
 @contextmanager
-def open_archive(path: Path, max_bytes: int) -> Iterator[list[Member]]:
+def open_archive(path: Path, options: ReaderOptions, max_bytes: int) -> Iterator[list[Member]]:
     """The files of a zip or tar in natural order, less those that systems add by themselves."""
     if not is_archive(path):
         raise DatasetError("the file is not a zip or tar archive", option="format")
-    if zipfile.is_zipfile(path) and not tarfile.is_tarfile(path):
-        with zipfile.ZipFile(path) as zipped:
-            yield _listed(_zip_members(zipped), max_bytes)
-    else:
-        with tarfile.open(path, "r:", errors="replace") as tarred:
-            yield _listed(_tar_members(tarred), max_bytes)
+    encoding = options.encoding or "utf-8"
+    with ExitStack() as stack:
+        try:
+            if zipfile.is_zipfile(path) and not tarfile.is_tarfile(path):
+                zipped = zipfile.ZipFile(path, metadata_encoding=encoding)
+                members = _zip_members(stack.enter_context(zipped))
+            else:
+                tarred = tarfile.TarFile(path, encoding=encoding, errors="strict")
+                members = _tar_members(stack.enter_context(tarred))
+            listed = _listed(members, max_bytes)
+        except UnicodeDecodeError as error:
+            raise DatasetError(
+                f"the name {error.object[:80]!r} in the archive is not {encoding}; name its "
+                "encoding, such as encoding=cp850 or encoding=gbk for a zip made on Windows",
+                option="encoding",
+            ) from None
+        yield listed
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[Member]:
@@ -142,7 +157,7 @@ def _listed(members: Iterator[Member], max_bytes: int) -> list[Member]:
             raise DatasetTooLargeError(max_bytes)
         if count > MAX_MEMBERS:
             raise DatasetError(f"the archive has over {MAX_MEMBERS:,} files; use data.source")
-        if not any(part.startswith(".") or part == "__MACOSX" for part in member.path.parts):
+        if not any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in member.path.parts):
             found[member.path] = member
     return sorted(found.values(), key=lambda member: _natural_order(member.path))
 
@@ -180,14 +195,31 @@ def folders(members: list[Member], levels: int) -> list[tuple[str, ...]]:
     shared = takewhile(lambda names: len(set(names)) == 1, zip(*parents, strict=False))
     wrappers = min(len(list(shared)), max(max(map(len, parents)) - levels, 0))
     inner = [parent[wrappers:] for parent in parents]
+    _refuse_false_classes(members, inner, levels)
+    return inner
+
+
+def _refuse_false_classes(members: list[Member], inner: list[tuple[str, ...]], levels: int) -> None:
+    """Splits and second copies lie where classes do. Yet `train` can be a class among others."""
+    tops = {below[0] for below in inner if below}
+    splits = {top for top in tops if set(re.findall("[a-z]+", top.lower())) & set(SPLIT_NAMES)}
+    mostly_splits = len(splits) > max(1, len(tops) / 2)
+    shallow = {below[0] for below in inner if len(below) == levels}
     for member, below in zip(members, inner, strict=True):
-        if len(below) > 1 and below[0].lower() in SPLIT_NAMES and len(set(inner)) > 1:
+        top, deeper = below[0] if below else "", len(below) > levels
+        if top in splits and (mostly_splits or (deeper and top.lower() in SPLIT_NAMES)):
             raise DatasetError(
-                f"{member.path} lies in {below[0]!r}, which looks like a split, not a class; "
-                f"upload one split at a time, with include={below[0]}/*",
+                f"{member.path} lies in {top!r}, which looks like a split, not a class; "
+                f"upload one split at a time, with include={top}/*",
                 option="include",
             )
-    return inner
+        if deeper and top not in shallow and below[1] in shallow:
+            copy = member.path.parents[len(below) - 1]
+            raise DatasetError(
+                f"{member.path} lies in {top!r}, which looks like a second set of the classes; "
+                f"remove it, or read it alone with include={copy}/*",
+                option="include",
+            )
 
 
 def require_folders(members: list[Member], layout: str) -> list[tuple[str, ...]]:
@@ -203,7 +235,7 @@ def require_folders(members: list[Member], layout: str) -> list[tuple[str, ...]]
 
 
 def archive_format(path: Path, options: ReaderOptions, max_bytes: int) -> Format:
-    with open_archive(path, max_bytes) as members:
+    with open_archive(path, options, max_bytes) as members:
         members = included(members, options.include)
     suffixes = {member.path.suffix.lower() for member in members}
     if suffixes & AUDIO_SUFFIXES and suffixes & IMAGE_SUFFIXES:

@@ -29,7 +29,7 @@ _RATES = range(1000, 384_001)
 
 def read(path: Path, options: ReaderOptions, writer: DatasetWriter) -> DatasetDescription:
     notes: list[str] = []
-    with open_archive(path, writer.max_bytes) as files:
+    with open_archive(path, options, writer.max_bytes) as files:
         members = with_suffix(included(files, options.include), AUDIO_SUFFIXES, notes)
         speakers = [folders[0] for folders in require_folders(members, "speaker/take.wav")]
         rates: Counter[int] = Counter()

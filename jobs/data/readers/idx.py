@@ -55,7 +55,7 @@ def _files(
         with path.open("rb") as whole:
             yield "the file", whole
         return
-    with open_archive(path, max_bytes) as members:
+    with open_archive(path, options, max_bytes) as members:
         for member in included(members, options.include):
             with member.open() as packed, expanding(packed) as file:
                 if _is_idx(file.read(4)):

@@ -33,7 +33,7 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 
 def read(path: Path, options: ReaderOptions, writer: DatasetWriter) -> DatasetDescription:
     notes: list[str] = []
-    with open_archive(path, writer.max_bytes) as files:
+    with open_archive(path, options, writer.max_bytes) as files:
         members = with_suffix(included(files, options.include), IMAGE_SUFFIXES, notes)
         if options.format == "clips":
             return _read_clips(members, options, writer, notes)

@@ -43,7 +43,7 @@ def read(path: Path, options: ReaderOptions, writer: DatasetWriter) -> DatasetDe
     if not is_archive(path):
         raise DatasetError("not an NPZ file; write one with numpy.savez(FILE, x=…, y=…)")
     notes: list[str] = []
-    with open_archive(path, writer.max_bytes) as files:
+    with open_archive(path, options, writer.max_bytes) as files:
         named = [
             replace(m, path=m.path.with_suffix("")) for m in with_suffix(files, {".npy"}, notes)
         ]

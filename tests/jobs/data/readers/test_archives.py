@@ -7,13 +7,22 @@ from PIL import Image
 
 from jobs.data.errors import DatasetError, DatasetTooLargeError
 from jobs.data.stored import StoredDataset
-from tests.support.datasets import image_bytes, store_upload, tar_bytes, wav_bytes, zip_bytes
+from jobs.spec.errors import SpecError
+from tests.support.datasets import (
+    batches_of,
+    image_bytes,
+    store_upload,
+    tar_bytes,
+    wav_bytes,
+    zip_bytes,
+)
 
 PETS = {"cat/1.png": image_bytes(10), "cat/2.png": image_bytes(20), "dog/1.png": image_bytes(30)}
 CLUTTER = {
     "__MACOSX/p/cat/._1.png": b"?",
     "p/.DS_Store": b"?",
     "p/cat/Thumbs.db": b"?",
+    "p/cat/@eaDir/1.png/thumbnail.jpg": b"?",
     "README": b"?",
 }
 
@@ -91,6 +100,32 @@ def test_recordings_become_mono_at_the_commonest_rate(read):
     )
 
 
+def test_names_are_utf_8_unless_an_encoding_is_given(read):
+    def zipped(encoding):
+        name = "狗".encode(encoding)
+        stand_in = "X" * len(name)
+        return zip_bytes({f"{stand_in}/1.png": image_bytes(1)}).replace(stand_in.encode(), name)
+
+    with pytest.raises(DatasetError, match="encoding=gbk"):
+        read(zipped("gbk"))
+    for dataset in read(zipped("utf-8")), read(zipped("gbk"), encoding="gbk"):
+        assert dataset.description.by_name["y"].classes == ("狗",)
+
+
+def test_train_can_be_a_class_and_a_guess_at_clips_is_noted(read):
+    frame = image_bytes(1)
+    assert read(zip_bytes({"train/1.png": frame, "car/1.png": frame})).description.rows == 2
+    clips = zip_bytes({"train/a/1.png": frame, "car/a/1.png": frame})
+    assert read(clips, "clips").description.notes == ()
+    assert "format=images" in read(clips.replace(b"train", b"plane")).description.notes[0]
+
+
+def test_a_folder_of_one_class_does_not_train_a_classifier(tmp_path):
+    stored = store_upload(tmp_path, zip_bytes({"pets/cat.1.png": image_bytes(1)}), "zip")
+    with pytest.raises(SpecError, match=r"one class, 'pets'.*folder"):
+        batches_of(stored)
+
+
 def linked():
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
         link = tarfile.TarInfo("cat/1.png")
@@ -107,6 +142,9 @@ def linked():
             {},
             "a split, not a class.*include=test/",
         ),
+        (zip_bytes(under("seg_train", PETS) | under("seg_test", PETS)), {}, "include=seg_test/"),
+        (zip_bytes({"train/1.png": b"?", "test/1.png": b"?"}), {}, "a split, not a class"),
+        (zip_bytes(under("p", PETS) | under("p/p", PETS)), {}, "a second set.*include=p/p/"),
         (zip_bytes(PETS | {"cover.png": image_bytes(0)}), {}, "cover.png does not lie as class/"),
         (zip_bytes(PETS | {"dog/2.png": b"hello"}), {}, "dog/2.png is not an image"),
         (

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import io
 
@@ -45,12 +46,18 @@ SAVED_AS = {
     "a title": "Drinks\n\n" + CLEAN,
     "a padded title": "Drinks,,\n,,\n" + CLEAN,
     "a title with a comma": "Drinks, 2024\n" + CLEAN,
+    "a padded title of two cells": "Drinks,May,\n" + CLEAN,
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "NumPy's header": "# " + CLEAN,
     "NA": CLEAN.replace(",,", ",NA,"),
     "spaces": CLEAN.replace(",", " , "),
     "a trailing delimiter": CLEAN.replace("\n", ",\n"),
     "row numbers": ",kind,mass,count\n0,café,1234.5,3\n1,tea,,-4\n2,café,0.25,1200.0\n",
+    "row numbers twice": (
+        ",Unnamed: 0,kind,mass,count\n0,0,café,1234.5,3\n1,1,tea,,-4\n2,2,café,0.25,1200\n"
+    ),
+    "a title that starts as a zip does": "PK study\n" + CLEAN,
+    "bzip2 -1": bz2.compress(CLEAN.encode(), 1),
     "a repeated header": CLEAN.replace("tea", f"{HEADER}\ntea"),
     "separate accents": CLEAN.replace("é", "e\u0301", 1),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -76,6 +83,13 @@ def test_a_table_reads_alike_however_it_was_saved(read, way):
         (CLEAN.replace("café,0", "café.,0"), "line 4 has 'café.'", {"spellings": "merge"}),
         (CLEAN + "Total,1234.75,1199\n", "line 5, 'Total'.*last_line=4", {"last_line": 4}),
         (CLEAN + "\nSource: the bar,,\n", "line 6.*last_line=5", {"last_line": 5}),
+        (CLEAN + "Total,9,9\n\nSource: us,,\n", "line 5, 'Total'.*last_line=4", {"last_line": 4}),
+        (CLEAN + "Total,9,9\nSource: us\n", "line 5, 'Total'.*last_line=4", None),
+        (CLEAN + "Average,9,9\n", "line 5, 'Average'.*last_line=4", None),
+        (CLEAN.replace("tea", "Subtotal"), "line 3, 'Subtotal'.*categorical=kind", None),
+        ("Drinks,May,\nkind,size,cup\ntea,big,red\n", "header_line=2 if it is a title", None),
+        ("tea,big\ntea,small\ncafé,big\n", "line 1 has the value 'tea'.*header_line=0", None),
+        ("a\tb\n1\t5\t6\n", "row.names=FALSE", None),
         (CLEAN + "Source: the bar\n", "line 5 has 1 cells", {"last_line": 4}),
         ("Drinks,of,May\n" + CLEAN, "line 2 has 'mass'.*header_line", {"header_line": 2}),
         (CLEAN.replace(",,", ",NA,").replace(",", "  "), "delimiter=space", {"delimiter": "space"}),
@@ -110,10 +124,20 @@ def test_a_mark_before_three_digits_is_not_guessed(read, content, point, comma):
 
 
 def test_numbers_with_many_gaps_do_not_become_categories_unasked(read):
-    content = "a,b\n-,1\n-,1\n-,1\n7,1\n"
+    content = "a,b\n" + "-,1\n" * 20 + "7,1\n"
     with pytest.raises(DatasetError, match="line 2 has '-'"):
         read(content)
     assert read(content, categorical=["a"]).description.arrays[0].classes == ("-", "7")
+
+
+def test_the_advice_on_missing_keeps_the_markers_already_given(read):
+    with pytest.raises(DatasetError, match="missing=-&missing=NA"):
+        read("a,b\n-,NA\n1,2\n", missing=["-"])
+
+
+def test_categories_may_be_named_as_summaries_are(read):
+    assert read("a,b\nAverage,1\nGood,2\nAverage,3\n").description.rows == 3
+    assert read("a,b\nTotal,1\nMale,2\nTotal,3\n", categorical=["a"]).description.rows == 3
 
 
 def test_a_file_without_a_header_gets_numbered_columns(read):
