@@ -13,6 +13,7 @@ from jobs.spec.datasets import (
 from jobs.spec.encoding import ArrayEncoding, encode_input, encode_target
 from jobs.spec.errors import SpecError
 from jobs.spec.feed import Feed, TensorSpec
+from jobs.spec.networks.channels import refuse_channels_last
 from jobs.spec.samplers import (
     SUBSETS_PER_SCALE,
     Frames,
@@ -92,6 +93,8 @@ def check_feed(data: Data, feed: Feed) -> None:
         )
     if data.augment is None:
         return
+    for tensor in feed.inputs:
+        refuse_channels_last(tensor, "data.augment")
     sizes = sorted(image_sizes(feed.inputs, feed.target).values())
     if not sizes:
         raise SpecError("data.augment", "works on images, and no input is one")
@@ -220,6 +223,11 @@ def _tensors(data: Data, pair: _Pair, classification: bool) -> Tensors:
         raise SpecError(
             "data.target", f"{data.target!r} holds classes, not numbers; use loss cross_entropy"
         )
+    if len(classes := arrays[0].classes or ()) == 1:
+        advice = "; give each class a folder" if pair.training.kind in ("images", "clips") else ""
+        raise SpecError(
+            "data.target", f"has one class, {classes[0]!r}, so nothing to learn{advice}"
+        )
     is_input = data.target in data.inputs
     encodings = [encode_target(a, classification=classification, is_input=is_input) for a in arrays]
     return inputs, _tensor("data.target", encodings, arrays)
@@ -296,6 +304,7 @@ def _frames(sampler: Frames, clips: list[ArrayDescription]) -> tuple[TensorSpec,
             "needs clips of uint8 [T, H, W], or of uint8 or floats [T, C, H, W]; "
             f"{clips[0].name!r} is {clips[0].dtype} {list(clips[0].shape)}",
         )
+    refuse_channels_last(frame, "data.inputs")
     return (
         frame.model_copy(update={"name": "frames", "shape": (count, *frame.shape)}),
         TensorSpec(
@@ -312,7 +321,8 @@ def _mixtures(sampler: Mixtures, pair: _Pair) -> Tensors:
     speakers = min(len(array.classes or ()) for array in pair.arrays("speaker"))
     if speakers < sampler.speakers:
         raise SpecError(
-            "data.sampler.speakers", f"mixes {sampler.speakers} speakers; the data has {speakers}"
+            "data.sampler.speakers",
+            f"mixes {sampler.speakers} speakers; the data has {speakers}, one for each folder",
         )
     assert sampler.length is not None
     inputs = (
@@ -331,6 +341,7 @@ def _low_resolution(sampler: LowResolution, image: TensorSpec) -> Tensors:
             "low_resolution needs images of uint8 [H, W], or of uint8 or floats [C, H, W]; "
             f"{image.name!r} is {image.dtype} {list(image.shape)}",
         )
+    refuse_channels_last(image, "data.inputs")
     (channels, height, width), scale = image.shape, sampler.scale
     if scale > min(height, width):
         raise SpecError("data.sampler.scale", f"leaves nothing of {height}×{width} images")

@@ -11,6 +11,7 @@ from jobs.spec.errors import SpecError
 from jobs.spec.feed import Feed, Shape, TensorSpec
 from jobs.spec.layers import Layer
 from jobs.spec.layers.spatial import Windowed
+from jobs.spec.networks.channels import refuse_channels_last
 from jobs.spec.shapes import Architecture, LayerPlan, plan_layers
 
 Depth = Annotated[int, Field(ge=1, le=64), Number]
@@ -55,6 +56,8 @@ def describe(tensors: Sequence[TensorSpec]) -> str:
 def entry_shape(source: TensorSpec, layers: Sequence[Layer]) -> Shape:
     """Rows of [height, width] count as one channel where the first layer wants an image."""
     wants_image = isinstance(layers[0], Windowed) and len(layers[0].axes) == 2
+    if wants_image:
+        refuse_channels_last(source, "data.inputs")
     return (1, *source.shape) if wants_image and len(source.shape) == 2 else source.shape
 
 

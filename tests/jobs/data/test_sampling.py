@@ -110,3 +110,16 @@ def test_a_validation_text_is_spelt_in_the_training_alphabet(tmp_path):
     batches = batches_of(*texts, sampler={"type": "text_windows", "length": 2})
     assert batches.feed.class_names == ("\n", "a", "b", "c", "d")
     assert batches.validation(0, 1).target.tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "fields"),
+    [
+        ((8, 8, 3), {"augment": {"flip": True}}),
+        ((8, 8, 3), {"sampler": {"type": "low_resolution"}}),
+        ((2, 8, 8, 1), {"sampler": {"type": "frames"}}),
+    ],
+)
+def test_float_images_with_their_channels_last_are_refused(tmp_path, shape, fields):
+    with pytest.raises(SpecError, match="move the channels first"):
+        batches_of(store_arrays(tmp_path, x=np.zeros((2, *shape)), y=[0, 1]), **fields)

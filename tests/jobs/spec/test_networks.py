@@ -38,6 +38,7 @@ def test_resnet_18_has_its_published_size():
         ("lenet", {}, VECTORS, "network.type", "an mlp takes rows of any shape"),
         ("resnet", {}, VECTORS, "network.type", "takes images"),
         ("lenet", {}, VECTORS | {"x": normal(ROWS, 8, 8)}, "network.type", "does not fit"),
+        ("resnet", {}, VECTORS | {"x": normal(ROWS, 8, 8, 3)}, "data.inputs", "channels first"),
         ("resnet", {"classes": 2}, None, "network.classes", "at least 3"),
         ("mlp", {"outputs": 5}, None, "network.outputs", "must be [3, 2]"),
         ("transformer", {}, VECTORS, "network.type", "text dataset"),
