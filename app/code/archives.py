@@ -15,7 +15,7 @@ LITTER = {"__MACOSX", "__pycache__", ".DS_Store", ".git"}
 def pack(upload: Path, module: str | None, target: Path) -> tuple[str, ...]:
     """Write the same zip for the same files, and return the top-level modules in it."""
     if module is None:
-        files = _unzip(upload)
+        files = _unwrapped(_unzip(upload))
     elif is_zipfile(upload):
         raise invalid("module", "goes with a single .py file; a zip names its own modules")
     else:
@@ -61,6 +61,16 @@ def _unzip(upload: Path) -> dict[PurePosixPath, bytes]:
     ) as error:
         hint = "for a single .py file, add ?module=NAME"
         raise invalid("", f"the body is not a readable zip: {error}; {hint}") from None
+
+
+def _unwrapped(files: dict[PurePosixPath, bytes]) -> dict[PurePosixPath, bytes]:
+    """Without a folder around everything that no import could name, such as `project-main`."""
+    while len(tops := {path.parts[0] for path in files}) == 1:
+        [top] = tops
+        if top.isidentifier() or PurePosixPath(top) in files:
+            break
+        files = {path.relative_to(top): content for path, content in files.items()}
+    return files
 
 
 def _read(archive: ZipFile, entry: ZipInfo) -> bytes:

@@ -36,6 +36,8 @@ def test_code_reaches_only_a_worker_that_allows_it(secured):
     code = expect(secured.post("/v1/code?module=nets", content=b"raise SystemExit"), 201)
     littered = zipped({"nets.py": "raise SystemExit", "__MACOSX/._nets.py": "x"})
     assert expect(secured.post("/v1/code", content=littered), 201) == code
+    wrapped = zipped({"nets-main/nets.py": "raise SystemExit"})
+    assert expect(secured.post("/v1/code", content=wrapped), 201) == code
     job_id = submit(secured, network=NETWORK, code={"sha256": code["sha256"]})
     assert ProtocolWorker(secured, "plain").claim().start == ()
     assert "--allow-code" in get_job(secured, job_id)["reason"]["message"]
