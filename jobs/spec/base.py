@@ -3,7 +3,15 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, NoReturn
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 MAX_SIZE = 2**31 - 1
@@ -16,12 +24,25 @@ def _not_a_boolean(value: object) -> object:
     return value
 
 
+def _above_zero_in_float32(value: float) -> float:
+    if value < 2.0**-126:
+        raise ValueError("would count as 0 in float32; the least is 1.2e-38")
+    return value
+
+
+def _below_one_in_float32(value: float) -> float:
+    if value >= 1 - 2.0**-25:
+        raise ValueError("would count as 1 in float32; use at most 0.9999999")
+    return value
+
+
 Number = BeforeValidator(_not_a_boolean)
+AboveZero = AfterValidator(_above_zero_in_float32)
 Count = Annotated[int, Field(ge=1, le=MAX_SIZE), Number]
 Index = Annotated[int, Field(ge=0, le=MAX_SIZE), Number]
-Positive = Annotated[float, Field(gt=0, le=1e38), Number]
+Positive = Annotated[float, Field(gt=0, le=1e38), Number, AboveZero]
 NonNegative = Annotated[float, Field(ge=0, le=1e38), Number]
-Share = Annotated[float, Field(ge=0, lt=1), Number]
+Share = Annotated[float, Field(ge=0, lt=1), Number, AfterValidator(_below_one_in_float32)]
 Text = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 Patterns = Annotated[tuple[Text, ...], Field(max_length=1000)]
 

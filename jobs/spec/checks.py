@@ -38,6 +38,8 @@ def check_sections_agree(spec: JobSpec) -> None:
         raise SpecError("clip.when", "sharded layers have no per-device gradient; use after_reduce")
     if isinstance(spec.loss, NetworkLoss) and not isinstance(spec.network, PythonNetwork):
         raise SpecError("loss.type", f"a {spec.network.type} network does not return its own loss")
+    if spec.precision.loss_scale != "dynamic" and spec.sens * spec.precision.loss_scale > 1e38:
+        raise SpecError("sens", "times precision.loss_scale, it overflows float32")
     if spec.code and not spec.python_targets:
         raise SpecError(
             "code", "nothing uses it: no network, loss or data.source has `type: python`"

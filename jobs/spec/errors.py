@@ -46,6 +46,16 @@ def _field_error(detail: ErrorDetails, document: object) -> FieldError:
             return FieldError(_join(path, "type"), message)
         case "union_tag_not_found":
             return FieldError(_join(path, "type"), "Field required")
+        case "model_attributes_type":
+            given = detail["input"]
+            example = given if isinstance(given, str) and given.isidentifier() else "…"
+            return FieldError(path, f"expected an object with a type, as in {{type: {example}}}")
+        case "model_type" | "dict_type":
+            return FieldError(path, "expected an object, as in {field: value}")
+        case "tuple_type":
+            given = detail["input"]
+            example = f", as in [{given[:50]!r}]" if isinstance(given, str) else ", in brackets"
+            return FieldError(path, f"expected a list{example}")
         case "value_error":
             return FieldError(path, str(context["error"]))
     return FieldError(path, detail["msg"])

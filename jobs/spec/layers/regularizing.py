@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from jobs.spec.base import Count, Number, Share
+from jobs.spec.base import AboveZero, Count, Number, Share
 from jobs.spec.errors import SpecError
 from jobs.spec.feed import Shape
 from jobs.spec.layers.base import BaseLayer
@@ -12,7 +12,7 @@ from jobs.spec.tensors import ONES, ZEROS, TensorPlan
 
 
 class Normalization(BaseLayer):
-    eps: Annotated[float, Field(gt=0, le=1), Number] = 1e-5
+    eps: Annotated[float, Field(gt=0, le=1), Number, AboveZero] = 1e-5
     """Added to the variance."""
 
     def scale_and_shift(self, shape: Shape) -> list[TensorPlan]:

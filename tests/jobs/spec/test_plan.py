@@ -111,6 +111,13 @@ REFUSALS = [
     ({"loss": {"type": "binary_cross_entropy"}}, "data.target", "0 to 9"),
     ({"loss": {"type": "network"}}, "loss.type", "its own loss"),
     ({"freeze": ["haed.*"]}, "freeze[0]", "head.weight"),
+    ({"loss": "cross_entropy"}, "loss", "as in {type: cross_entropy}"),
+    ({"parallel": 2}, "parallel", "{field: value}"),
+    ({"freeze": "head.*"}, "freeze", "as in ['head.*']"),
+    (optimizer(type="adam", eps=1e-50), "optimizer.eps", "0 in float32"),
+    (optimizer(type="adam", betas=[0.99999999, 0.9]), "optimizer.betas[0]", "1 in float32"),
+    (network("flatten", {"type": "layer_norm", "eps": 1e-50}), "network.layers[1].eps", "float32"),
+    ({"sens": 1e30, "precision": {"loss_scale": 1e30}}, "sens", "overflows"),
     ({"freeze": ["*"]}, "freeze", "nothing to train"),
     (
         optimizer(groups=[{"match": ["*.gamma"]}]),
