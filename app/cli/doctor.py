@@ -4,7 +4,7 @@ import typer
 
 from app.cli import options
 from app.cli.terminal import ExitCode, say, say_json
-from jobs.worker.settings import WorkerSettings
+from jobs.worker.settings import SetupError, WorkerSettings
 
 
 def doctor(
@@ -16,8 +16,11 @@ def doctor(
     from jobs.worker import devices as discovery
     from jobs.worker.selfcheck import check_device
 
+    found = [*discovery.find_accelerators(devices), *discovery.cpu_slots(cpu_slots)]
+    if not found:
+        raise SetupError("no device to check: no accelerator was found, and --cpu-slots is 0")
     results, healthy = [], True
-    for device in [*discovery.find_accelerators(devices), *discovery.cpu_slots(cpu_slots)]:
+    for device in found:
         if not as_json:
             memory = f", {device.memory_bytes / 2**30:.0f} GiB" if device.memory_bytes else ""
             threads = f", {device.threads} thread(s)" if device.threads else ""

@@ -13,7 +13,9 @@ from app.client import ENDED_STATES, Client, Job
 
 
 def jobs(
-    state: Annotated[str | None, Option(help="Such as running or failed.")] = None,
+    state: Annotated[
+        list[str] | None, Option(help="Such as running or failed; repeatable.")
+    ] = None,
     labels: Annotated[list[str] | None, Option("--label", metavar="K=V", help="Has it.")] = None,
     name: Annotated[str | None, Option(help="The job's name.")] = None,
     owner: Annotated[str | None, Option(help="The name of the token that submitted it.")] = None,

@@ -1,12 +1,13 @@
 """`stepcell submit` and `fork`."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from app.cli import options
 from app.cli.packing import pack
@@ -34,6 +35,8 @@ def submit(
     token: options.Token = None,
 ) -> None:
     """Submit a job, and print its id."""
+    if validate and watch:
+        raise BadParameter("--validate runs nothing, so there is nothing to --watch")
     client = Client(server, token)
     body, media_type = _read(spec)
     if changes or code:
@@ -85,17 +88,38 @@ def _parse(body: bytes, media_type: str) -> dict[str, Any]:
 def _changed(
     client: Client, document: dict[str, Any], changes: list[str] | None, code: Path | None
 ) -> dict[str, Any]:
+    # The copy parts what YAML aliases share, so that a change reaches one place only.
+    document = json.loads(json.dumps(document))
     for field, value in options.key_values(changes, "--set"):
-        *parents, name = field.split(".")
-        section = document
-        for parent in parents:
-            section = section.setdefault(parent, {})
-            if not isinstance(section, dict):
-                raise CommandError(f"--set {field}: {parent} has no fields; set it as a whole")
-        section[name] = _parse(f"value: {value}".encode(), "application/yaml")["value"]
+        set_field(document, field, value)
     if code:
         document["code"] = {"sha256": _upload_code(client, code)}
     return document
+
+
+def set_field(document: dict[str, Any], field: str, text: str) -> None:
+    """`field` is a path as a 422 spells it, such as `network.layers[0].units`."""
+    try:
+        value = _parse(f"value: {text}".encode(), "application/yaml")["value"]
+    except CommandError:
+        raise CommandError(
+            f'--set {field}: {text!r} is not YAML; put text in quotes, as in ["*.bias"]'
+        ) from None
+    parts = list(re.finditer(r"\[(\d+)\]|[^.\[]+", field))
+    node: Any = document
+    for part in parts:
+        parent, key = field[: part.start()].rstrip("."), int(part[1]) if part[1] else part[0]
+        if isinstance(key, int) and not (isinstance(node, list) and key < len(node)):
+            raise CommandError(f"--set {field}: {parent} has no item {key} here; set it as a whole")
+        if isinstance(key, str) and not isinstance(node, dict):
+            raise CommandError(f"--set {field}: {parent} has no fields; set it as a whole")
+        if part is parts[-1]:
+            node[key] = value
+            return
+        if isinstance(key, str) and node.get(key) is None:
+            node[key] = {}
+        node = node[key]
+    raise CommandError(f"--set {field}: that names no field")
 
 
 def _upload_code(client: Client, path: Path) -> str:

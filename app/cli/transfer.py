@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from typer import Argument, BadParameter, Option
 
@@ -15,6 +15,8 @@ from app.cli import options
 from app.cli.packing import pack
 from app.cli.terminal import CommandError, note, say, say_json
 from app.client import Client
+
+ModelFormat = Literal["safetensors", "ckpt", "mindir", "onnx"]
 
 _WEIGHT_FORMATS = ("safetensors", "ckpt")
 _FORMAT_BY_ENDING = {
@@ -73,11 +75,17 @@ def upload(
 
 def download(
     source: Annotated[str, Argument(metavar="JOB", help="A job's id, or a weight set's name.")],
-    output: Annotated[Path, Option("--output", "-o", help="A file or a folder.")] = Path(),
-    file_format: Annotated[
-        Literal["safetensors", "ckpt", "mindir", "onnx"],
-        Option("--format", case_sensitive=False, help="A worker makes all but safetensors."),
-    ] = "safetensors",
+    destination: Annotated[
+        str, Option("--output", "-o", metavar="PATH", help="A file or a folder.")
+    ] = ".",
+    given_format: Annotated[
+        ModelFormat | None,
+        Option(
+            "--format",
+            case_sensitive=False,
+            help="By default, what the file's name says, or safetensors. A worker makes the rest.",
+        ),
+    ] = None,
     checkpoint: Annotated[str | None, Option(help="last (the default), best, or a step.")] = None,
     weights: Annotated[bool, Option("--weights", help="Download a weight set.")] = False,
     version: Annotated[int | None, Option(min=1, help="The weight set's version.")] = None,
@@ -87,12 +95,16 @@ def download(
 ) -> None:
     """Save a job's model or a weight set, and print the file's path."""
     client = Client(server, token)
+    output = Path(destination)
+    folder = output if destination.endswith("/") or output.is_dir() else output.parent
+    file_format = _model_format(given_format, "" if folder == output else output.suffix)
     if weights and (checkpoint or file_format != "safetensors"):
-        raise BadParameter("--format and --checkpoint are for a job's model, not for --weights")
+        raise BadParameter("a weight set comes as safetensors only, and has no --checkpoint")
+    if version and not weights:
+        raise BadParameter("--version goes with --weights; choose a model with --checkpoint")
+    folder.mkdir(parents=True, exist_ok=True)
     if weights:
         path = client.download_weights(source, version, output)
-    elif version:
-        raise BadParameter("--version goes with --weights; choose a model with --checkpoint")
     else:
         tell_once = cache(lambda why: note(f"Waiting for the {file_format} file. {why}"))
         query = {"format": file_format, "checkpoint": checkpoint}
@@ -101,6 +113,15 @@ def download(
         say_json({"path": str(path), "size": path.stat().st_size})
     else:
         say(str(path))
+
+
+def _model_format(given: ModelFormat | None, suffix: str) -> str:
+    named = suffix.lower().removeprefix(".")
+    if named not in get_args(ModelFormat):
+        return given or "safetensors"
+    if given not in (None, named):
+        raise BadParameter(f"--format {given} does not fit a file named *{suffix}")
+    return named
 
 
 def _format_of(file: Path) -> str:

@@ -6,9 +6,13 @@ import sys
 import zipfile
 
 import pytest
+from typer import BadParameter
 
 from app.cli.packing import pack
+from app.cli.submission import set_field
 from app.cli.terminal import CommandError, printable
+from app.cli.transfer import download
+from app.client import Client
 from tests.support.cluster import STEPCELL
 from tests.support.programs import free_port
 
@@ -54,6 +58,40 @@ def test_a_port_in_use_is_named(tmp_path):
         port = taken.getsockname()[1]
         result = stepcell("serve", "--port", port, "--data-dir", tmp_path)
     assert f"port {port}: Address already in use" in result.stderr
+
+
+def test_doctor_does_not_pass_a_host_with_no_device():
+    result = stepcell("doctor", "--devices", "none", "--cpu-slots", "0")
+    assert (result.returncode, "no device" in result.stderr) == (2, True)
+
+
+def test_set_reaches_into_lists_and_fills_empty_sections():
+    document = {"layers": [{"units": 1}, {"units": 2}], "validation": None}
+    set_field(document, "layers[1].units", "5")
+    set_field(document, "validation.fraction", "1e-1")
+    assert document == {"layers": [{"units": 1}, {"units": 5}], "validation": {"fraction": 0.1}}
+    for field, value, words in (
+        ("layers[2].units", "5", "layers has no item 2"),
+        ("layers.units", "5", "layers has no fields"),
+        ("freeze", "[*.bias]", "--set freeze: .* in quotes"),
+    ):
+        with pytest.raises(CommandError, match=words):
+            set_field(document, field, value)
+
+
+def test_a_download_follows_its_path_in_format_and_folder(monkeypatch, tmp_path):
+    asked = []
+
+    def download_model(client, job_id, query, output, on_wait):
+        asked.append((query["format"], output.is_dir(), output.parent.is_dir()))
+        return output
+
+    monkeypatch.setattr(Client, "download_model", download_model)
+    download("job", f"{tmp_path}/new/model.ONNX")
+    download("job", f"{tmp_path}/models.ckpt/")
+    assert asked == [("onnx", False, True), ("safetensors", True, True)]
+    with pytest.raises(BadParameter, match="does not fit"):
+        download("job", f"{tmp_path}/model.onnx", "ckpt")
 
 
 def test_control_characters_are_spelt_out_and_other_text_is_kept():
