@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 
 import mindspore as ms
@@ -14,10 +15,13 @@ from jobs.protocol import Device, Outcome
 from jobs.spec.errors import SpecError
 from jobs.training import backend, group
 from jobs.training.assembly import train
-from jobs.training.failures import JobFailure, explain
+from jobs.training.failures import JobFailure, explain, failed_collective
 from jobs.training.link import WorkerLink
 
 log = logging.getLogger("jobs.training")
+
+# The first report ends the attempt, so the rank that broke a collective gets this long a lead.
+_CULPRIT_SECONDS = 3
 
 
 def serve(task: channel.ToTrainer, link: WorkerLink) -> Outcome:
@@ -64,6 +68,8 @@ def main() -> None:
             log.error("%s", error)
         else:
             traceback.print_exc()
+        if failed_collective(error):
+            time.sleep(_CULPRIT_SECONDS)
     link.send(channel.Finished(outcome=outcome))
     # MindSpore's own shutdown is slow, and in a group it can hang or crash.
     os._exit(outcome.status == "failed")

@@ -11,6 +11,11 @@ _OUT_OF_MEMORY = re.compile(
     r"out of memory|memory (is)?\s?n[o']t enough|alloc\w* .{0,40}memory failed|bad_alloc",
     re.IGNORECASE,
 )
+# A collective that compiled and then failed to run: its kernel's name, or NCCL's and HCCL's words.
+_FAILED_COLLECTIVE = re.compile(
+    r"Launch kernel failed[:,][^\n]*\b(AllReduce|AllGather|Broadcast)-op\d+"
+    r"|\b(nccl|Hccl)(AllReduce|AllGather|Broadcast) failed"
+)
 _MAX_MESSAGE = 1000
 
 
@@ -31,9 +36,18 @@ def explain(error: BaseException) -> Reason:
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         hint = "; try a smaller data.global_batch_size, or `accumulate`"
         return Reason(code=ReasonCode.OUT_OF_MEMORY, message=message + hint)
+    if collective := failed_collective(error):
+        message = f"Lost contact with another rank ({collective})"
+        return Reason(code=ReasonCode.TRAINER_CRASHED, message=message)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Reason(code=ReasonCode.DISK_FULL, message=f"The worker's disk is full ({error})")
     return Reason(code=ReasonCode.TRAINING_ERROR, message=message)
+
+
+def failed_collective(error: BaseException) -> str | None:
+    """The words that show the fault to lie with another rank or the network, not with this job."""
+    found = _FAILED_COLLECTIVE.search(str(error)) if isinstance(error, RuntimeError) else None
+    return found[0] if found else None
 
 
 def summary(error: BaseException) -> str:

@@ -108,7 +108,9 @@ def join(device: Device, rendezvous: Rendezvous, *, size: int, rank: int | None)
         with _on_one_core():
             communication.init(_BACKENDS[device.kind])
     except RuntimeError as error:
-        message = f"Could not join the process group at {rendezvous.host}:{rendezvous.port}"
+        # The scheduler stays in init() for as long as the group lives.
+        what = "Lost" if rank is None else "Could not join"
+        message = f"{what} the process group at {rendezvous.host}:{rendezvous.port}"
         raise JobFailure(ReasonCode.TRAINER_CRASHED, f"{message}: {summary(error)}") from error
     if rank is not None and communication.get_rank() != rank:
         message = f"MindSpore made rank {rank} its rank {communication.get_rank()}"
