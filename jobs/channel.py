@@ -79,6 +79,8 @@ class Pulled(Message):
     kind: Literal["pulled"] = "pulled"
     tensors: Path
     version: int
+    with_pushed: bool = False
+    """An attempt's first pull also holds the tensors to push, to check before any training."""
 
 
 class Pushed(Message):

@@ -1,6 +1,7 @@
 """The routes through which a worker pulls and pushes for its job."""
 
 import time
+from functools import partial
 from pathlib import Path as FilePath
 from typing import Annotated
 
@@ -34,20 +35,24 @@ async def pull(
     key: CurrentLease,
     service: CurrentService,
     wait: Annotated[float, Query(ge=0, le=60)] = 0,
+    with_pushed: bool = False,
 ) -> Response:
     deadline = time.monotonic() + wait
-    name, reply = await run_in_threadpool(_try_pull, service, key, window)
+    try_pull = partial(_try_pull, service, key, window, with_pushed=with_pushed)
+    name, reply = await run_in_threadpool(try_pull)
     if reply is None and wait:
         _, reply = await service.changes.wait_for(
             weights_topic(name),
-            lambda: _try_pull(service, key, window),
+            try_pull,
             until=lambda found: found[1] is not None,
             seconds=deadline - time.monotonic(),
         )
     return reply or Response(status_code=204)
 
 
-def _try_pull(service: Service, key: LeaseKey, window: int) -> tuple[str, Response | None]:
+def _try_pull(
+    service: Service, key: LeaseKey, window: int, *, with_pushed: bool
+) -> tuple[str, Response | None]:
     """The set's name, and the tensors unless the job has to wait."""
     reply = None
     with service.database.read() as session:
@@ -57,7 +62,8 @@ def _try_pull(service: Service, key: LeaseKey, window: int) -> tuple[str, Respon
         reason = exchange.reason_to_wait(session, job, window)
         if reason is None:
             entries = newest.manifest.tensors
-            chosen = [name for name in entries if matches(name, wanted.pull)]
+            patterns = (*wanted.pull, *wanted.push) if with_pushed else wanted.pull
+            chosen = [name for name in entries if matches(name, patterns)]
             download = contents.download(session, wanted.weights, entries, chosen)
             headers = {WEIGHTS_VERSION_HEADER: str(newest.version)}
             reply = safetensors_response(service.store, download, headers)

@@ -39,16 +39,19 @@ class WeightExchange:
         version = 0
         if isinstance(reply, channel.Pulled):
             version = reply.version
-            self._check(reply.tensors, first=number == 1)
+            self._check(reply, first=number == 1)
             arrays = load_float32(reply.tensors, self._pulled)
         model.write(model.group.broadcast(model.shapes(self._pulled), arrays))
         progress.window = Window(number=number, version=version)
         return True
 
-    def _check(self, pulled: Path, *, first: bool) -> None:
+    def _check(self, pulled: channel.Pulled, *, first: bool) -> None:
         tensors = list(self._model.tensors.values())
+        stored = stored_shapes(pulled.tensors)
         try:
-            check_stored(tensors, self._pulled, stored_shapes(pulled), "exchange.pull")
+            check_stored(tensors, self._pulled, stored, "exchange.pull")
+            if pulled.with_pushed:
+                check_stored(tensors, self._pushed, stored, "exchange.push")
         except SpecError as error:
             if first:
                 raise

@@ -92,14 +92,17 @@ class Group:
 
     async def relay_exchanges(self) -> NoReturn:
         pulled = self._folder / "pulled.safetensors"
+        first = True
         while True:
             request = await self._exchanges.get()
             assert self._leader
             self._exchanging = True
             try:
                 if isinstance(request, channel.Pull):
-                    version = await self._api.pull(request.window, pulled)
-                    self._leader.send(channel.Pulled(tensors=pulled, version=version))
+                    version = await self._api.pull(request.window, pulled, with_pushed=first)
+                    reply = channel.Pulled(tensors=pulled, version=version, with_pushed=first)
+                    self._leader.send(reply)
+                    first = False
                 else:
                     await self._api.push(request)
                     request.tensors.unlink()

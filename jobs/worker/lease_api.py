@@ -92,9 +92,9 @@ class LeaseApi:
         await self.upload(route, push.tensors)
 
     @_until_answered
-    async def pull(self, window: int, destination: Path) -> int:
+    async def pull(self, window: int, destination: Path, *, with_pushed: bool) -> int:
         """Wait for the window's tensors, and return their version."""
-        url = f"{self._url}/exchange/{window}?wait={_PULL_WAIT_SECONDS}"
+        url = f"{self._url}/exchange/{window}?wait={_PULL_WAIT_SECONDS}&with_pushed={with_pushed:d}"
         while True:
             response = await self._http.get(url, headers=self._headers)
             await _check(response)

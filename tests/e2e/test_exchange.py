@@ -88,6 +88,17 @@ def test_with_two_ranks_a_plain_push_overwrites_only_its_own_tensors(cluster, we
     assert 0 < drift < 5 * 0.003 * 1.5
 
 
+def test_tensors_to_push_are_checked_before_the_first_step(cluster, weights):
+    # As with a `python` network, the submit cannot know of the misfit: it comes later.
+    weights.policy(participants=1, hybrid=True)
+    job_id = cluster.submit(exchanging(weights, SERVER, 1))
+    weights.put(random_tensors(0) | {"fc1.bias": np.zeros(3, np.float32)})
+    weights.policy(participants=1)
+    job = cluster.wait(job_id, lambda job: job["state"] == "failed")
+    assert (job["reason"]["code"], job["step"]) == ("invalid_spec", 0)
+    assert "exchange.push: 'fc1.bias' is stored as [3]" in job["reason"]["message"]
+
+
 def test_a_waiting_job_can_be_paused_and_cancelled_and_says_when_it_is_stranded(cluster, weights):
     weights.policy(participants=2)
     short, long = (cluster.submit(exchanging(weights, CLIENT, windows)) for windows in (1, 3))
