@@ -9,6 +9,7 @@ from app.problems import DATABASE_UNREACHABLE, Problem
 from app.service import Service
 from app.store import RELEASED_FILES
 from app.weights.rounds import advance_rounds
+from app.weights.turns import tend_parked
 from app.workers.expiry import Expiry
 from app.workers.scheduler import schedule
 from app.workers.tables import QUEUE
@@ -24,7 +25,8 @@ async def doing_chores(service: Service) -> AsyncIterator[None]:
         with service.database.write() as session:
             schedule(session, lease_seconds)
 
-    def close_due_rounds() -> None:
+    def tend_rounds() -> None:
+        tend_parked(service.database)
         advance_rounds(service)
 
     expiry = Expiry(service.database, lease_seconds)
@@ -33,7 +35,7 @@ async def doing_chores(service: Service) -> AsyncIterator[None]:
         tasks.create_task(_repeat(service, expiry.look, min(1, lease_seconds / 10)))
         tasks.create_task(_repeat(service, service.store.sweep, 60, RELEASED_FILES))
         tasks.create_task(_repeat(service, service.store.clear_abandoned_scratch, 3600))
-        tasks.create_task(_repeat(service, close_due_rounds, 1))
+        tasks.create_task(_repeat(service, tend_rounds, 1))
         yield
         service.changes.close()
 

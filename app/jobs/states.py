@@ -2,15 +2,14 @@
 
 from datetime import timedelta
 
-from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from app.database import announce, lock
+from app.database import announce
 from app.jobs.tables import ENDED, Job, JobEvent, State, end_topic, job_topic
 from app.problems import Problem
 from app.tables import utc_now
 from app.workers.leases import end_lease, training_leases
-from app.workers.tables import QUEUE, SCHEDULER_LOCK, worker_topic
+from app.workers.tables import QUEUE, worker_topic
 from jobs.protocol import RETRIED_FAULTS, Outcome, Reason, ReasonCode
 
 TRANSITIONS = {
@@ -18,7 +17,7 @@ TRANSITIONS = {
     State.RUNNING: {State.QUEUED, State.PAUSED, *ENDED},
     State.PAUSED: {State.QUEUED, State.CANCELLED},
 }
-# Parked jobs take turns after this long, should the news of their round have been lost.
+# Parking lapses after this long, unless a look at the job's round renews it.
 PARKING = timedelta(seconds=60)
 
 
@@ -133,20 +132,6 @@ def stop_waiting(session: Session, job: Job) -> None:
 
 def is_waiting_for_round(job: Job) -> bool:
     return job.state == State.RUNNING and job.reason is not None and job.stop_reason is None
-
-
-def round_moved(session: Session, weights: str) -> None:
-    """Jobs that waited on this set may have work again. Needs a transaction of its own."""
-    lock(session, SCHEDULER_LOCK)
-    waiting = (Job.state == State.RUNNING) & Job.reason.is_not(None)
-    for job in session.scalars(
-        select(Job).where(or_(waiting, Job.parked_until.is_not(None)))
-    ).all():
-        if job.demand.exchange == weights:
-            session.refresh(job, with_for_update=True)
-            job.parked_until = None
-            stop_waiting(session, job)
-            announce(session, QUEUE)
 
 
 def _is_pausing(job: Job) -> bool:

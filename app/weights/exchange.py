@@ -10,6 +10,9 @@ from app.problems import invalid
 from app.weights import contents, rounds, versions
 from app.weights.schemas import Phase, Policy
 from app.weights.tables import LastPush, WeightSet, WeightVersion
+from app.weights.turns import client_name, must_wait
+from app.workers.placement import usable_kinds
+from app.workers.scheduler import online_workers
 from jobs.protocol import Reason, ReasonCode
 from jobs.spec.job import Exchange
 from jobs.spec.patterns import select as select_tensors
@@ -39,18 +42,12 @@ def exchange_of(job: Job) -> Exchange:
 
 def reason_to_wait(session: Session, job: Job, window: int) -> Reason | None:
     """Why the job may not begin this window yet."""
-    exchange = exchange_of(job)
-    weights = versions.find_set(session, exchange.weights)
-    if (policy := weights.policy) is None or not exchange.push or _is_replay(session, job, window):
+    weights = versions.find_set(session, exchange_of(job).weights)
+    if weights.policy is None or not must_wait(session, job) or _is_replay(session, job, window):
         return None
     if weights.phase == Phase.HELD:
-        return _awaiting_trainer(session, weights) if exchange.push_as == "average" else None
-    clients = rounds.clients_in(session, weights.name)
-    if exchange.push_as == "average":
-        waits = weights.phase == Phase.AVERAGING or _client(job) in clients
-    else:
-        waits = policy.hybrid
-    return _awaiting_mean(session, weights, policy, clients) if waits else None
+        return _awaiting_trainer(session, weights)
+    return _awaiting_mean(session, weights, weights.policy)
 
 
 def push(
@@ -68,7 +65,7 @@ def push(
         if exchange.push_as == "average":
             if weights.policy is None:
                 raise invalid("exchange.push_as", f"{weights.name} no longer has rounds")
-            sent = rounds.Contribution(client=_client(job), samples=samples, version=version)
+            sent = rounds.Contribution(client=client_name(job), samples=samples, version=version)
             rounds.add_update(session, weights, staged, sent)
         else:
             if weights.policy is not None and weights.policy.hybrid:
@@ -94,19 +91,14 @@ def _pushes(job: Job, name: str, push_as: str) -> bool:
     return (exchange.weights, exchange.push_as) == (name, push_as)
 
 
-def _client(job: Job) -> str:
-    return f"job:{job.id}"
-
-
 def _is_replay(session: Session, job: Job, window: int) -> bool:
     """Such a window's push will not count, so no round is waiting for it."""
     last = session.get(LastPush, job.id)
     return last is not None and window <= last.window
 
 
-def _awaiting_mean(
-    session: Session, weights: WeightSet, policy: Policy, clients: list[str]
-) -> Reason:
+def _awaiting_mean(session: Session, weights: WeightSet, policy: Policy) -> Reason:
+    clients = rounds.clients_in(session, weights.name)
     message = (
         f"Round {weights.round} of {weights.name} has {len(clients)} of "
         f"{policy.participants} updates."
@@ -114,11 +106,14 @@ def _awaiting_mean(
     if deadline := rounds.deadline(weights):
         message += f" From {deadline:%Y-%m-%dT%H:%M:%SZ}, {policy.min_participants} will do."
     expected = [
-        job for job in pushing_jobs(session, weights.name, "average") if _client(job) not in clients
+        job
+        for job in pushing_jobs(session, weights.name, "average")
+        if client_name(job) not in clients
     ]
     missing = (policy.min_participants or policy.participants) - len(clients) - len(expected)
     if missing <= 0 or weights.phase == Phase.AVERAGING:
-        return Reason(code=ReasonCode.WAITING_FOR_ROUND, message=message + _paused(expected))
+        message += _held_up(session, expected)
+        return Reason(code=ReasonCode.WAITING_FOR_ROUND, message=message)
     message += f" No unfinished job can send {missing} of them"
     advice = "Send them over HTTP, submit more clients, lower the policy's number, or cancel."
     return _short_of(session, weights, "average", message, advice)
@@ -127,14 +122,26 @@ def _awaiting_mean(
 def _awaiting_trainer(session: Session, weights: WeightSet) -> Reason:
     message = f"Round {weights.round} of {weights.name} is held for a server-side job's push."
     if trainers := pushing_jobs(session, weights.name, "overwrite"):
-        return Reason(code=ReasonCode.WAITING_FOR_ROUND, message=message + _paused(trainers))
+        message += _held_up(session, trainers)
+        return Reason(code=ReasonCode.WAITING_FOR_ROUND, message=message)
     advice = "Submit one, PATCH the set, switch `hybrid` off in the policy, or cancel."
     return _short_of(session, weights, "overwrite", f"{message} There is no such job", advice)
 
 
-def _paused(awaited: list[Job]) -> str:
-    paused = sorted(job.id for job in awaited if job.state == State.PAUSED)
-    return f" Paused, and so not pushing: {', '.join(paused[:10])}." if paused else ""
+def _held_up(session: Session, awaited: list[Job]) -> str:
+    """Names those that will not push until somebody acts."""
+    workers = [worker.info for worker in online_workers(session)]
+    causes = {
+        "Paused, and so not pushing": [job.id for job in awaited if job.state == State.PAUSED],
+        "No connected worker can run": [
+            job.id
+            for job in awaited
+            if job.state == State.QUEUED and not usable_kinds(job.demand, workers)
+        ],
+    }
+    return "".join(
+        f" {cause}: {', '.join(sorted(ids)[:10])}." for cause, ids in causes.items() if ids
+    )
 
 
 def _short_of(

@@ -14,7 +14,6 @@ from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
 from app.database import announce
-from app.jobs.states import round_moved
 from app.problems import Problem
 from app.service import Service
 from app.tables import utc_now
@@ -23,6 +22,7 @@ from app.weights.averaging import write_mean
 from app.weights.schemas import Phase, Policy
 from app.weights.tables import Manifest, RoundUpdate, WeightSet, weights_topic
 from app.weights.tensors import map_file
+from app.weights.turns import round_moved
 
 
 class RoundClosed(Problem):

@@ -181,6 +181,8 @@ def _tensors(service: Service, session: Session, name: str, query: TensorQuery) 
     is_open = weights.policy is not None and weights.phase == Phase.COLLECTING
     if query.round is not None and not (is_open and weights.round >= query.round):
         message = f"No round of {name} from {query.round} on takes updates yet."
+        if weights.policy is None:
+            message += f" It has no rounds: PUT /v1/weights/{name}/policy starts them."
         raise Problem(404, message, version=weights.version, round=weights.round)
     version = versions.require_version(session, name, query.version)
     entries = version.manifest.tensors

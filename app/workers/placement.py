@@ -89,12 +89,17 @@ def is_coming_free(slot: Slot) -> bool:
     return slot.holder is None or slot.holder.leaving
 
 
-def victims(slots: Sequence[Slot], demand: Demand, priority: int) -> list[Holder]:
-    """The jobs that must give up some of these slots, all of one kind, for this one to start."""
+def victims(
+    slots: Sequence[Slot], demand: Demand, priority: int, *, awaited_elsewhere: bool = False
+) -> list[Holder]:
+    """The jobs that must give up some of these slots, all of one kind, for this one to start.
+    `awaited_elsewhere`: a job waits on this one's weight set, on a device that it cannot use."""
     short = demand.devices - sum(is_coming_free(slot) for slot in slots)
     held = Counter(slot.holder for slot in slots if slot.holder and not slot.holder.leaving)
-    # These may be waiting for the very job that they keep from starting.
-    idle = [holder for holder in held if demand.exchange and holder.waits_on == demand.exchange]
+    # These may be waiting for the very job that they keep from starting: directly, or for one
+    # of their own set that needs the devices of those who wait for this one.
+    waiting = [holder for holder in held if holder.waits_on is not None]
+    idle = [holder for holder in waiting if awaited_elsewhere or holder.waits_on == demand.exchange]
     lower = [holder for holder in held if holder.priority < priority and holder not in idle]
     candidates = idle + sorted(
         lower, key=lambda holder: (holder.priority, -holder.submitted.timestamp())

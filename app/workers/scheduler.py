@@ -115,6 +115,7 @@ class _Pool:
         self._session = session
         self._workers = workers
         self._slots = slots
+        self._waiting = [slot for slot in slots if slot.holder and slot.holder.waits_on]
 
     def try_to_start(self, job: Job) -> bool:
         """False if the job has to wait."""
@@ -136,8 +137,9 @@ class _Pool:
             if len(coming) >= demand.devices:
                 self._take(coming[: demand.devices])
                 return
+        awaited = self._is_awaited_elsewhere(demand)
         for slots in choices:
-            if chosen := victims(slots, demand, -job.urgency):
+            if chosen := victims(slots, demand, -job.urgency, awaited_elsewhere=awaited):
                 for holder in chosen:
                     self._evict(holder, job)
                 self._take([slot for slot in slots if slot.holder in chosen])
@@ -150,11 +152,20 @@ class _Pool:
         kinds = usable_kinds(demand, self._workers)
         return [[slot for slot in slots if slot.device.kind == kind] for kind in kinds]
 
+    def _is_awaited_elsewhere(self, demand: Demand) -> bool:
+        kinds = usable_kinds(demand, self._workers)
+        return any(
+            not (accepts(slot.worker, demand) and slot.device.kind in kinds)
+            for slot in self._waiting
+            if slot.holder and slot.holder.waits_on == demand.exchange
+        )
+
     def _take(self, taken: list[Slot]) -> None:
         self._slots = [slot for slot in self._slots if slot not in taken]
 
     def _evict(self, holder: Holder, newcomer: Job) -> None:
-        if holder.waits_on is not None and holder.waits_on == newcomer.demand.exchange:
+        outranked = holder.priority < -newcomer.urgency
+        if holder.waits_on and (holder.waits_on == newcomer.demand.exchange or not outranked):
             message = f"Gave way to job {newcomer.id} while waiting for {holder.waits_on}'s round."
             reason = Reason(code=ReasonCode.WAITING_FOR_ROUND, message=message)
         else:
