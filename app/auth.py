@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from secrets import compare_digest
 from typing import Annotated
 
@@ -40,7 +41,7 @@ LOCAL_USER = Caller(name="local", scopes=frozenset({"admin"}), has_token=False)
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def needs(*any_of: Scope) -> Callable[..., Awaitable[Caller]]:
+def needs(*any_of: Scope, heartbeat: bool = False) -> Callable[..., Awaitable[Caller]]:
     """A dependency that lets in callers with one of these scopes."""
 
     async def authorize(service: CurrentService, bearer: _Bearer) -> Caller:
@@ -52,7 +53,8 @@ def needs(*any_of: Scope) -> Callable[..., Awaitable[Caller]]:
         digest = token_hash(bearer.credentials)
         if compare_digest(digest, token_hash(admin_token.get_secret_value())):
             return ADMIN
-        caller = await run_in_threadpool(_find_caller, service, digest)
+        find = partial(_find_caller, service, digest)
+        caller = await (service.run_heartbeat(find) if heartbeat else run_in_threadpool(find))
         caller.require(*any_of)
         return caller
 

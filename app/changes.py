@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -61,13 +61,18 @@ class Changes:
                     del self._watches[topic]
 
     async def wait_for(
-        self, topic: str, look: Callable[[], T], until: Callable[[T], object], seconds: float
+        self,
+        topic: str,
+        look: Callable[[], T],
+        until: Callable[[T], object],
+        seconds: float,
+        run: Callable[[Callable[[], T]], Awaitable[T]] = run_in_threadpool,
     ) -> T:
         """Call `look` in a thread until its result satisfies `until` or the time is up."""
         deadline = time.monotonic() + seconds
         with self.watch(topic) as watch:
             while True:
-                found = await run_in_threadpool(look)
+                found = await run(look)
                 left = deadline - time.monotonic()
                 if until(found) or left <= 0 or self.closed:
                     return found

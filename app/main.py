@@ -80,7 +80,7 @@ def create_app(settings: Settings) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with doing_chores(service):
             yield
-        service.database.engine.dispose()
+        service.close()
 
     app = _Application(
         title="stepcell",

@@ -1,6 +1,9 @@
 """What every request of one service process shares."""
 
-from typing import Annotated
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
@@ -8,6 +11,10 @@ from app.changes import Changes
 from app.database import Database
 from app.settings import Settings, StartupError
 from app.store import Store
+
+T = TypeVar("T")
+
+HEARTBEAT_THREADS = 16
 
 
 class Service:
@@ -20,6 +27,16 @@ class Service:
         self.changes = Changes()
         self.database = Database(settings, self.changes)
         self.store = Store(settings, self.database)
+        self._heartbeats = ThreadPoolExecutor(HEARTBEAT_THREADS, "heartbeat")
+
+    async def run_heartbeat(self, work: Callable[[], T]) -> T:
+        """Run database work for a worker's claim. Uploads, or a file store that hangs, can take
+        all the threads of the other requests, and that must not make a worker look silent."""
+        return await asyncio.get_running_loop().run_in_executor(self._heartbeats, work)
+
+    def close(self) -> None:
+        self._heartbeats.shutdown(wait=False)
+        self.database.engine.dispose()
 
 
 async def _current_service(request: Request) -> Service:

@@ -144,6 +144,8 @@ class Store:
         expired = FileReference.expires_at <= utc_now()
         with self._database.read() as session:
             digests = set(session.scalars(select(FileReference.sha256).where(expired)))
+        if digests:  # Wait for a store that is down here, not below with the write lock held.
+            self.check()
         for digest in digests:
             with self._database.write() as session:
                 lock(session, f"file {digest}")

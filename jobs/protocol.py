@@ -8,7 +8,8 @@ With the header `Lease-Token`, under /v1/worker/leases/{lease id}:
     GET  /files/{sha256}                         a file that the assignment names
     PUT  /checkpoints/{step}/{model|state}       counts once a Report names the checkpoint
     PUT  /export                                 the file of an ExportAssignment
-    GET  /exchange/{window}?wait=S               safetensors to pull, or 204 while a round is open
+    GET  /exchange/{window}?wait=S               safetensors to pull, or 204 while a round is open;
+                                                 `with_pushed` adds those that the job pushes
     PUT  /exchange/{window}?samples=&version=    safetensors to push; a replay changes nothing
 
 409 means that the lease is gone: the worker kills its trainers and drops what it had spooled.
@@ -125,6 +126,9 @@ class Claim(Message):
     protocol_version: int = PROTOCOL_VERSION
     worker: WorkerInfo
     holding: tuple[HeldLease, ...] = ()
+    returning: bool = False
+    """This boot has had orders before. If another boot has taken its id since, as on a cloned
+    disk, the claim gets 409 and the worker takes a new id."""
     wait_seconds: Annotated[float, Field(ge=0, le=60)] = 0
     """The service answers sooner when it has orders, and within a third of the lease period."""
 

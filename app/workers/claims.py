@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from app.database import lock
 from app.jobs import states
 from app.jobs.tables import Job, State, StoredCheckpoint, lock_job, relock
+from app.problems import Problem
 from app.tables import utc_now
 from app.workers.reports import conclude
 from app.workers.scheduler import schedule
@@ -28,6 +29,9 @@ def check_in(session: Session, claim: Claim, lease_seconds: float) -> None:
     lock(session, SCHEDULER_LOCK)
     worker, held = claim.worker, {lease.id for lease in claim.holding}
     known = session.get(Worker, worker.id)
+    if known and known.online and known.info.boot_id != worker.boot_id and claim.returning:
+        # Taking this for a restart would have the two revoke each other's leases for ever.
+        raise Problem(409, f"The worker on {known.info.host} has started with this worker's id.")
     if known and known.info.boot_id == worker.boot_id and known.info.draining:
         worker = known.info  # An abandoned claim can arrive after the one that replaced it.
     online = bool(held) or not worker.draining
@@ -40,7 +44,7 @@ def check_in(session: Session, claim: Claim, lease_seconds: float) -> None:
         if lease.id in held and not lease.accepted and lock_job(session, lease.job_id):
             lease.accepted = True
         if worker.draining:
-            _drain(session, lease, worker.host)
+            _drain(session, lease, worker.host, left=claim.worker.draining and lease.id not in held)
     schedule(session, lease_seconds)
     # Last, since whoever holds a lease's row must not go on to wait for a job's.
     session.execute(
@@ -52,11 +56,13 @@ def check_in(session: Session, claim: Claim, lease_seconds: float) -> None:
 
 
 def revoke(session: Session, lease: StoredLease, reason: Reason) -> None:
-    """Take a lease from a worker that is gone. One that never reached it costs no restart."""
+    """Take a lease from a worker that is gone. A drain costs no restart, and nor does a lease
+    that never reached the worker."""
     if job := lock_job(session, lease.job_id):
         session.refresh(lease)
         if lease.active:
-            outcome = Outcome(status="failed" if lease.accepted else "stopped", reason=reason)
+            is_fault = lease.accepted and reason.code != ReasonCode.WORKER_DRAINED
+            outcome = Outcome(status="failed" if is_fault else "stopped", reason=reason)
             conclude(session, lease, job, outcome)
 
 
@@ -126,10 +132,11 @@ def _can_begin(lease: StoredLease, job: Job, dying: list[StoredLease | None]) ->
     return lease.leads or job.rendezvous is not None
 
 
-def _drain(session: Session, lease: StoredLease, host: str) -> None:
+def _drain(session: Session, lease: StoredLease, host: str, *, left: bool) -> None:
+    """A worker has `left` a lease if it ran out of time before it could report an outcome."""
     message = f"The worker on {host} is shutting down."
     reason = Reason(code=ReasonCode.WORKER_DRAINED, message=message)
-    if not lease.accepted:
+    if left or not lease.accepted:
         revoke(session, lease, reason)
     elif lease.placements and (job := relock(session, lease.job_id, State.RUNNING)):
         states.ask_to_stop(session, job, reason)

@@ -27,7 +27,7 @@ router = APIRouter(include_in_schema=False)
 leased = lease_router()
 
 
-@router.post("/v1/worker/claim", dependencies=[Depends(needs("worker"))])
+@router.post("/v1/worker/claim", dependencies=[Depends(needs("worker", heartbeat=True))])
 async def claim_work(claim: Claim, service: CurrentService) -> Orders:
     if claim.protocol_version != PROTOCOL_VERSION:
         message = f"the service speaks version {PROTOCOL_VERSION}; run the same stepcell on both"
@@ -42,12 +42,13 @@ async def claim_work(claim: Claim, service: CurrentService) -> Orders:
         with service.database.read() as session:
             return orders_for(session, claim, lease_seconds)
 
-    await run_in_threadpool(renew)
+    await service.run_heartbeat(renew)
     return await service.changes.wait_for(
         worker_topic(claim.worker.id),
         look,
         lambda orders: orders.start or orders.stop or orders.kill,
         min(claim.wait_seconds, lease_seconds / 3),
+        service.run_heartbeat,
     )
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import uuid
 
 import httpx
 
 from jobs.protocol import Assignment, Claim, HeldLease, Orders, WorkerInfo
+from jobs.worker.folder import write_identity
 from jobs.worker.http import describe_refusal
 from jobs.worker.lease import Host, LeaseRun
 from jobs.worker.settings import SetupError
@@ -87,6 +89,9 @@ class ClaimLoop:
             orders = Orders.model_validate_json(response.content)
         except httpx.HTTPStatusError as error:
             trouble = describe_refusal(error.response)
+            if error.response.status_code == httpx.codes.CONFLICT and not first_contact:
+                self._take_new_id(trouble)
+                return None
             if first_contact and not error.response.is_server_error:
                 raise SetupError(f"the service refused this worker: {trouble}") from None
         except (httpx.HTTPError, ValueError) as error:
@@ -102,8 +107,19 @@ class ClaimLoop:
         self._trouble = trouble
         return None
 
+    def _take_new_id(self, why: str) -> None:
+        self._info = self._info.model_copy(update={"id": uuid.uuid4().hex})
+        log.warning("%s This one is now worker %s.", why, self._info.id)
+        with contextlib.suppress(OSError):  # Then the same happens at its next start.
+            write_identity(self._host.folder.identity, self._info.id)
+
     async def _post(self, wait_seconds: float, timeout: float) -> httpx.Response:
-        claim = Claim(worker=self._info, holding=self._holding(), wait_seconds=wait_seconds)
+        claim = Claim(
+            worker=self._info,
+            holding=self._holding(),
+            returning=bool(self._wait_seconds),
+            wait_seconds=wait_seconds,
+        )
         return await self._host.http.post(
             "/v1/worker/claim",
             content=claim.model_dump_json(),

@@ -25,6 +25,7 @@ class _Identity(BaseModel):
 @dataclass(frozen=True, kw_only=True)
 class WorkerFolder:
     worker_id: str
+    identity: Path
     cache: Path
     compiler: Path
     leases: Path
@@ -48,6 +49,7 @@ def own_folder(data_dir: Path) -> Iterator[WorkerFolder]:
             shutil.rmtree(folder / "leases", ignore_errors=True)
             yield WorkerFolder(
                 worker_id=worker_id,
+                identity=folder / "identity.json",
                 cache=folder / "cache",
                 compiler=folder / "compiler",
                 heartbeat=folder / "alive",
@@ -56,13 +58,17 @@ def own_folder(data_dir: Path) -> Iterator[WorkerFolder]:
             return
 
 
+def write_identity(path: Path, worker_id: str) -> None:
+    with path.with_suffix(".new").open("w") as file:
+        file.write(_Identity(version=_FORMAT_VERSION, id=worker_id).model_dump_json())
+        file.flush()
+        os.fsync(file.fileno())
+    path.with_suffix(".new").replace(path)
+
+
 def _worker_id(path: Path) -> str:
     if not path.exists():
-        with path.with_suffix(".new").open("w") as file:
-            file.write(_Identity(version=_FORMAT_VERSION, id=uuid.uuid4().hex).model_dump_json())
-            file.flush()
-            os.fsync(file.fileno())
-        path.with_suffix(".new").replace(path)
+        write_identity(path, uuid.uuid4().hex)
     try:
         identity = _Identity.model_validate_json(path.read_bytes())
     except ValidationError:

@@ -1,15 +1,20 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Event, Semaphore
 
 import pytest
 
 from app.workers.expiry import Expiry
 from tests.support.api import (
+    ADMIN_TOKEN,
     eventually,
     expect,
     get_job,
     refused_fields,
+    serving,
     status,
     submit,
+    token_headers,
 )
 from tests.support.protocol_worker import ProtocolWorker
 
@@ -140,3 +145,24 @@ def test_a_lease_that_never_reached_its_worker_costs_no_restart(make_client):
 def test_a_worker_of_another_version_is_told_so(sqlite_client):
     claim = {"protocol_version": 99, "worker": ProtocolWorker(sqlite_client).info}
     assert "protocol_version" in refused_fields(sqlite_client.post("/v1/worker/claim", json=claim))
+
+
+def test_a_store_that_hangs_does_not_hold_up_heartbeats(tmp_path, monkeypatch):
+    stuck, store_is_back = Semaphore(0), Event()
+
+    def hang():
+        stuck.release()
+        store_is_back.wait(60)
+
+    request_threads = 40
+    with serving(data_dir=tmp_path, admin_token=ADMIN_TOKEN) as client:
+        client.headers.update(token_headers(client, "host", "worker"))
+        monkeypatch.setattr(client.app.state.service.store, "check", hang)
+        with ThreadPoolExecutor(request_threads + 1) as threads:
+            try:
+                for _ in range(request_threads):
+                    threads.submit(client.get, "/readyz")
+                assert all(stuck.acquire(timeout=30) for _ in range(request_threads))
+                threads.submit(ProtocolWorker(client).claim).result(30)
+            finally:
+                store_is_back.set()

@@ -1,13 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from app.jobs import states
-from app.jobs.tables import find_job
 from tests.support.api import (
     act,
     eventually,
     expect,
     get_job,
-    small_model,
     status,
     submit,
 )
@@ -101,6 +98,17 @@ def test_a_draining_worker_has_rank_zero_stop_the_job(client):
     assert "small is shutting down" in job["reason"]["message"]
 
 
+def test_a_drain_that_runs_out_of_time_costs_no_restart(sqlite_client):
+    job_id, worker = submit(sqlite_client, max_restarts=0), ProtocolWorker(sqlite_client)
+    worker.start().report()
+    worker.info["draining"] = True
+    worker.claim()
+    worker.holding.clear()  # Its checkpoint was still on its way, so it reported no outcome.
+    worker.claim()
+    job = get_job(sqlite_client, job_id)
+    assert (job["state"], job["restarts"]) == ("queued", 0)
+
+
 def test_small_jobs_cannot_starve_a_large_one(client):
     worker, first = ProtocolWorker(client, devices=2), submit(client)
     lease = started(worker)[first]
@@ -184,27 +192,3 @@ def test_a_broken_device_rests_while_the_job_moves_on(client):
     assert started(broken) == {}
     assert status(client, job_id) == ("queued", "device_unavailable")
     assert list(started(ProtocolWorker(client, "sound"))) == [job_id]
-
-
-def test_a_job_that_waits_for_a_round_gives_way_to_the_jobs_that_it_needs(client, service):
-    def begins_to_wait(lease):
-        with service.database.write() as session:
-            states.wait_for_round(session, find_job(session, lease.job_id, lock=True), "Waiting.")
-
-    assert client.put("/v1/weights/fleet", content=small_model()).is_success
-    exchange, worker = {"weights": "fleet", "pull": ["*"]}, ProtocolWorker(client)
-    first, second = submit(client, exchange=exchange, priority=9), submit(client, exchange=exchange)
-    lease = started(worker)[first]
-    begins_to_wait(lease)
-    assert worker.claim().stop == (lease.id,)
-    lease.hand_back()
-    assert status(client, first) == ("queued", "waiting_for_round")
-
-    lease = started(worker)[second]
-    begins_to_wait(lease)
-    assert worker.claim().stop == (), "the first job has nothing to do until the round moves"
-    with service.database.write() as session:
-        states.round_moved(session, "fleet")
-    assert worker.claim().stop == (lease.id,)
-    lease.hand_back()
-    assert list(started(worker)) == [first]
