@@ -126,6 +126,8 @@ def _sendable(text: str) -> str:
 def _field_error(detail: dict[str, Any]) -> FieldError:
     if detail["type"] == "json_invalid":
         return FieldError("", f"the body is not JSON: {detail['ctx']['error']}")
+    if isinstance(detail.get("input"), bytes):  # As from `curl -d`, which calls any body a form.
+        return FieldError("", "send the body as JSON, with Content-Type: application/json")
     parts = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"][1:]]
     if detail["type"] == "refused":
         parts.append(f".{detail['ctx']['field']}")

@@ -54,8 +54,8 @@ def fork(service: Service, submission: Submission, parent_id: str, request: Fork
             return earlier
         hold_checkpoint(session, origin)
         message = f"Forked by {submission.caller.name} from step {origin.step} of {parent.id}."
-        job = add_job(session, submission, resolved, None, message)
-        job.parent_id, job.parent_step, job.step = parent.id, origin.step, origin.step
+        job = add_job(session, submission, resolved, None, message, origin.step)
+        job.parent_id, job.parent_step = parent.id, origin.step
         score = origin.score if _scores_alike(resolved.plan.spec, parent_spec) else None
         checkpoints.add(session, job, origin.files, score)
         if score is not None:

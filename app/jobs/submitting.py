@@ -76,6 +76,7 @@ def add_job(
     resolved: Resolved,
     init_weights: RemoteFile | None,
     message: str,
+    step: int = 0,
 ) -> Job:
     spec = resolved.plan.spec
     job = Job(
@@ -87,6 +88,7 @@ def add_job(
         idempotency_key=submission.idempotency_key,
         request_sha256=submission.request_sha256,
         urgency=-spec.priority,
+        step=step,
         total_steps=resolved.plan.total_steps,
         best_by=spec.checkpoint.best_by,
     )

@@ -54,6 +54,14 @@ def test_a_body_past_its_limit_is_refused_with_or_without_a_length(tmp_path):
     assert list((tmp_path / "scratch").iterdir()) == []
 
 
+def test_json_that_is_sent_as_a_form_gets_a_hint(sqlite_client):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    response = sqlite_client.put(
+        "/v1/weights/w/policy", content='{"participants": 2}', headers=form
+    )
+    assert "Content-Type: application/json" in expect(response, 422)["detail"]
+
+
 def test_every_refusal_is_a_problem_document(client):
     for response, expected in [
         (client.get("/v1/nothing"), 404),

@@ -32,6 +32,7 @@ def test_a_fork_continues_from_the_checkpoint_before_the_step_and_outlives_its_p
     }
     fork = act(client, parent, "fork", 201, step=999, spec=patch)
     assert (fork["parent"], fork["step"]) == ({"id": parent, "step": 500}, 500)
+    assert expect(client.get(f"/v1/jobs/{fork['id']}/events"))["items"][0]["step"] == 500
     expect(client.delete(f"/v1/jobs/{parent}"), 204)
     eventually(lambda: not is_stored(client, small_model(100)))
 
