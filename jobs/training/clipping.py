@@ -61,12 +61,16 @@ class ByTensorNorm(Rule):
 
 
 class ByValue(Rule):
+    def __init__(self, limit: float, norms: Norms) -> None:
+        super().__init__(limit)
+        self.norms = norms
+
     def construct(
         self, gradients: Tensors, norms: Tensor, total: Tensor, settings: Tensors
     ) -> Clipped:
         largest = ops.stack([ops.abs(gradient).amax() for gradient in gradients]).amax()
         clipped = [ops.minimum(ops.maximum(g, -self.limit), self.limit) for g in gradients]
-        return tuple(clipped), largest > self.limit, self.limit
+        return tuple(clipped), self.norms.on_any_rank(largest > self.limit, norms), self.limit
 
 
 class ByPercentile(Rule):
@@ -118,7 +122,7 @@ class ByUnitRatio(Rule):
     def construct(
         self, gradients: Tensors, norms: Tensor, total: Tensor, settings: Tensors
     ) -> Clipped:
-        # The dependency keeps the two collectives of sharded norms in one order on all ranks.
+        # The dependency keeps the collectives of sharded norms in one order on all ranks.
         weight_norms = self.norms([ops.depend(weight, norms) for weight in self.weights])
         clipped, changed = [], []
         for i in range(len(gradients)):
@@ -128,7 +132,8 @@ class ByUnitRatio(Rule):
             limit = ops.maximum(weight_norm, self.eps) * self.ratio
             clipped.append(gradient * _factor(norm, limit))
             changed.append((norm > limit).astype(ms.float32).amax())
-        return tuple(clipped), ops.stack(changed).amax(), self.limit
+        anywhere = self.norms.on_any_rank(ops.stack(changed).amax(), weight_norms)
+        return tuple(clipped), anywhere, self.limit
 
     def per_unit(self, tensor: Tensor) -> Tensor:
         norms = self.norms.of_rows(tensor.reshape(tensor.shape[0], -1))
@@ -144,7 +149,7 @@ def build_clip(spec: specs.Clip, weights: Sequence[Parameter], norms: Norms) -> 
         case specs.TensorNormClip():
             return ByTensorNorm(spec.max_norm)
         case specs.ValueClip():
-            return ByValue(spec.max_value)
+            return ByValue(spec.max_value, norms)
         case specs.PercentileClip():
             return ByPercentile()
         case specs.AdaptiveClip():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
@@ -33,6 +34,13 @@ class Norms(nn.Cell):
             return norms
         by_rank = self.gather(norms.expand_dims(0))
         return ops.select(self.sharded, self.of_rows(by_rank.transpose(1, 0)), norms)
+
+    def on_any_rank(self, flag: Tensor, after: Tensor) -> Tensor:
+        """A flag that each rank has worked out from its own shards, as 0 or 1 for all of them."""
+        flag = flag.astype(ms.float32)
+        if not self.spans_ranks:
+            return flag
+        return self.gather(ops.depend(flag, after).reshape(1)).amax()
 
     def of_tensor(self, tensor: Tensor) -> Tensor:
         # Rows first: one running sum, as in ops.L2Loss, is 4% off at 20 million elements.

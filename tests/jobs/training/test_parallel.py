@@ -115,6 +115,18 @@ def test_what_depends_on_the_devices_matches_numpy(request, ranks, changes):
     assert_matches(ranks.train(spec, data, weights=WEIGHTS), spec, ranks.size, data)
 
 
+@pytest.mark.parametrize(
+    "clip", [{"type": "value", "max_value": 1}, {"type": "adaptive", "ratio": 1}]
+)
+def test_a_clip_in_the_last_ranks_shard_alone_is_reported(pair, clip):
+    data = {"x": np.ones((2, 1), np.float32), "y": np.array([[1, 9], [1, 9]], np.float32)}
+    network = layers(dense(2, bias=False, shard=True))
+    spec = regression(network=network, clip=clip, parallel=HYBRID, stop={"steps": 1})
+    result = pair.train(spec, data, weights={"0.weight": np.ones((2, 1), np.float32)})
+    assert result["clipped"].tolist() == [1]
+    assert_allclose(result.weights()["0.weight"], [[1], [1.05]])
+
+
 def test_each_rank_holds_its_share_of_a_sharded_optimizer(pair):
     network = layers(*[dense(6)] * 12, dense(1))
     spec = regression(
