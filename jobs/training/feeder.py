@@ -7,18 +7,25 @@ from mindspore import Tensor
 
 from jobs.data.batches import Batch, Batches
 from jobs.spec.errors import SpecError
-from jobs.spec.job import JobSpec
+from jobs.spec.layers import Embedding
 from jobs.spec.losses import CrossEntropy
+from jobs.spec.plan import Plan
 from jobs.spec.timeline import passes
 from jobs.training.model import Model
 
 
 class Feeder:
-    def __init__(self, spec: JobSpec, batches: Batches, model: Model) -> None:
+    def __init__(self, plan: Plan, batches: Batches, model: Model) -> None:
+        spec = plan.spec
         self._spec, self._batches, self._model = spec, batches, model
         # Labels that no one has seen yet. The loss would read past its logits, or wrap around.
         unchecked = isinstance(spec.loss, CrossEntropy) and batches.feed.target.maximum is None
         self._classes = model.output_shape[-1] if unchecked else None
+        # Likewise ids: a sharded embedding, or one on an accelerator, would look up zeros.
+        layers = [each.layer for each in plan.layers or ()]
+        embedding = next((layer for layer in layers if isinstance(layer, Embedding)), None)
+        unchecked = batches.feed.inputs[0].maximum is None
+        self._vocabulary = embedding.vocabulary if embedding and unchecked else None
 
     def own_passes(self, batch_rows: int) -> list[tuple[range, int]]:
         """The rows to run in each pass, and how many of them count. A rank with none still has to
@@ -53,12 +60,13 @@ class Feeder:
         return None
 
     def _tensors(self, batch: Batch, place: str) -> list[Tensor]:
-        if self._classes is not None:
-            outside = batch.target[(batch.target < 0) | (batch.target >= self._classes)]
-            if outside.size:
+        for array, count, noun, whose in (
+            (batch.target, self._classes, "label", "the network's classes"),
+            (batch.inputs[0], self._vocabulary, "id", "the embedding's ids"),
+        ):
+            if count is not None and (outside := array[(array < 0) | (array >= count)]).size:
                 raise SpecError(
                     "data.source",
-                    f"{place} has the label {outside[0]}, "
-                    f"but the network's classes are 0 to {self._classes - 1}",
+                    f"{place} has the {noun} {outside[0]}, but {whose} are 0 to {count - 1}",
                 )
         return [Tensor.from_numpy(array) for array in (*batch.inputs, batch.target)]

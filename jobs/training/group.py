@@ -121,13 +121,19 @@ def join(device: Device, rendezvous: Rendezvous, *, size: int, rank: int | None)
 def _on_one_core() -> Iterator[None]:
     """MindSpore's connect races with its own event thread, and sleeps for seconds each time that it
     loses. On one core without wake-up preemption, it wins."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {sorted(cores)[os.getpid() % len(cores)]})
-    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    cores, policy, priority = (
+        os.sched_getaffinity(0),
+        os.sched_getscheduler(0),
+        os.sched_getparam(0),
+    )
+    # A sandbox may refuse either, which only makes the start slower.
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, {sorted(cores)[os.getpid() % len(cores)]})
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     try:
         yield
     finally:
         for thread in map(int, os.listdir("/proc/self/task")):  # noqa: PTH208
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(OSError):
                 os.sched_setaffinity(thread, cores)
-                os.sched_setscheduler(thread, os.SCHED_OTHER, os.sched_param(0))
+                os.sched_setscheduler(thread, policy, priority)

@@ -42,7 +42,7 @@ class Run:
         self._task, self._spec, self._timeline = task, spec, plan.timeline
         self._batches, self._model, self._link = batches, model, link
         self._leads = model.group.rank == 0
-        feeder = Feeder(spec, batches, model)
+        feeder = Feeder(plan, batches, model)
         self._stepper = Stepper(spec, plan.timeline, model, objective, feeder)
         self._validator = Validator(spec, model, objective, feeder)
         self._exchange = spec.exchange and WeightExchange(

@@ -68,3 +68,21 @@ def test_initial_weights_follow_the_seed_and_pytorchs_bounds(trainer):
         assert_allclose(
             [first[name].min(), first[name].max()], np.array([-1, 1]) / fan_in**0.5, rtol=0.03
         )
+
+
+class Ids:
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return index, 0.0
+
+
+def test_an_id_from_a_source_that_the_embedding_lacks_is_named(trainer):
+    spec = regression(
+        network=layers({"type": "embedding", "vocabulary": 7, "units": 1}),
+        data={"source": {"type": "python", "target": f"{__name__}:Ids"}},
+    )
+    result = trainer.train(spec, expect="failed", allowed_modules=(__name__,))
+    assert result.outcome.reason.code == ReasonCode.INVALID_SPEC
+    assert "has the id 7, but the embedding's ids are 0 to 6" in result.outcome.reason.message
