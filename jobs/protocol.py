@@ -105,6 +105,7 @@ class WorkerInfo(Message):
     address: Text
     """Where trainers on other hosts reach this one."""
     devices: tuple[Device, ...]
+    """Less any that are held by a trainer which will not die."""
     labels: Labels = {}
     allowed_modules: tuple[Text, ...] = ()
     """Packages whose classes a job may name, submodules included."""
@@ -237,7 +238,7 @@ class Checkpoint(Message):
 
 
 class Outcome(Message):
-    """How a lease ended. The trainers are gone by the time that it is sent."""
+    """How a lease ended. The trainers have been killed by the time that it is sent."""
 
     status: Literal["succeeded", "stopped", "failed"]
     """`stopped` is a clean hand-back: as ordered, or with `worker_drained`."""

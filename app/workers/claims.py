@@ -43,7 +43,10 @@ def check_in(session: Session, claim: Claim, lease_seconds: float) -> None:
             continue
         if lease.id in held and not lease.accepted and lock_job(session, lease.job_id):
             lease.accepted = True
-        if worker.draining:
+        if not lease.accepted and any(p.device not in worker.devices for p in lease.placements):
+            message = f"The worker on {worker.host} has withdrawn the device."
+            revoke(session, lease, Reason(code=ReasonCode.DEVICE_UNAVAILABLE, message=message))
+        elif worker.draining:
             _drain(session, lease, worker.host, left=claim.worker.draining and lease.id not in held)
     schedule(session, lease_seconds)
     # Last, since whoever holds a lease's row must not go on to wait for a job's.

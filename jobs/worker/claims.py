@@ -7,7 +7,7 @@ import uuid
 
 import httpx
 
-from jobs.protocol import Assignment, Claim, HeldLease, Orders, WorkerInfo
+from jobs.protocol import Assignment, Claim, Device, HeldLease, Orders, WorkerInfo
 from jobs.worker.folder import write_identity
 from jobs.worker.http import describe_refusal
 from jobs.worker.lease import Host, LeaseRun
@@ -25,6 +25,7 @@ class ClaimLoop:
         self._info = info
         self._host = host
         self._runs: dict[str, LeaseRun] = {}
+        self._withheld: set[Device] = set()
         self._changed = asyncio.Event()
         self._wait_seconds = 0.0
         self._trouble: str | None = None
@@ -114,8 +115,9 @@ class ClaimLoop:
             write_identity(self._host.folder.identity, self._info.id)
 
     async def _post(self, wait_seconds: float, timeout: float) -> httpx.Response:
+        offered = tuple(device for device in self._info.devices if device not in self._withheld)
         claim = Claim(
-            worker=self._info,
+            worker=self._info.model_copy(update={"devices": offered}),
             holding=self._holding(),
             returning=bool(self._wait_seconds),
             wait_seconds=wait_seconds,
@@ -140,8 +142,23 @@ class ClaimLoop:
 
     async def _hold(self, assignment: Assignment) -> None:
         log.info("job %s: %s begins", assignment.job_id, assignment.kind)
-        await self._runs[assignment.id].run()
+        run = self._runs[assignment.id]
+        await run.run()
         del self._runs[assignment.id]
         self._changed.set()
+        if run.stuck_devices:
+            log.error("job %s: a trainer will not die; its devices are withheld", assignment.job_id)
+            await self._withhold(run)
         if not self._info.draining:
             self._host.pool.refill()
+
+    async def _withhold(self, run: LeaseRun) -> None:
+        devices = set(run.stuck_devices)
+        self._withheld |= devices
+        while run.stuck_devices:
+            if self._info.draining:
+                return
+            await asyncio.sleep(_RETRY_SECONDS)
+        await run.reap()
+        self._withheld -= devices
+        self._changed.set()

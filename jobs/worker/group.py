@@ -23,6 +23,7 @@ from jobs.worker.trainer import Trainer
 # When all ranks fail alike, as on divergence, rank 0 still has its last steps to hand over.
 _GRACE_SECONDS = 1.0
 _TICK_SECONDS = 0.5
+KILL_SECONDS = 30.0
 
 
 class Group:
@@ -125,8 +126,15 @@ class Group:
                 message = f"the trainer made no progress for {limit:g} s (the worker's {flag})"
                 raise Ended(outcomes.failed(ReasonCode.TRAINER_STALLED, message))
 
+    @property
+    def alive(self) -> bool:
+        return any(process.alive for process in self._processes)
+
     async def kill(self) -> None:
-        await asyncio.gather(*(process.end() for process in self._processes))
+        """A process that hangs in a driver outlasts SIGKILL. The group then stays `alive`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(KILL_SECONDS):
+                await asyncio.gather(*(process.end() for process in self._processes))
 
     async def _listen(self, trainer: Trainer) -> Outcome | None:
         while message := await trainer.receive():

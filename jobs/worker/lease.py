@@ -13,6 +13,7 @@ import httpx
 from jobs import channel
 from jobs.protocol import (
     Assignment,
+    Device,
     ExportAssignment,
     Outcome,
     ReasonCode,
@@ -81,6 +82,15 @@ class LeaseRun:
     @property
     def stopping(self) -> bool:
         return self._stop.is_set()
+
+    @property
+    def stuck_devices(self) -> list[Device]:
+        """Once `run` has returned: those of trainers that would not die."""
+        return self._devices if self._group.alive else []
+
+    async def reap(self) -> None:
+        """Clean up after stuck trainers that have died at last."""
+        await self._group.kill()
 
     def stop(self) -> None:
         """Checkpoint and hand the job back."""

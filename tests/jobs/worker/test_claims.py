@@ -1,52 +1,112 @@
 """The claim loop, against a real service in this process."""
 
 import asyncio
+from threading import Event
 from types import SimpleNamespace
 
 import httpx
+import pytest
 
 from jobs.protocol import WorkerInfo
+from jobs.worker import group
+from jobs.worker.cache import FileCache
 from jobs.worker.claims import ClaimLoop
 from jobs.worker.folder import own_folder
-from tests.support.api import eventually, expect, serving
+from jobs.worker.settings import WorkerSettings
+from tests.support.api import eventually, expect, get_job, serving, status, submit
 from tests.support.protocol_worker import ProtocolWorker
 
 
-def test_a_worker_takes_a_new_id_once_its_clone_has_started(tmp_path):
-    async def run_beside_a_clone(client, folder):
-        def listed():
-            return expect(client.get("/v1/workers"))["items"]
+class HungTrainer:
+    """Says nothing, and dies only when the test lets it."""
 
-        def start_the_clone():
-            eventually(listed)
-            clone.claim()
-            eventually(lambda: len(listed()) == 2)
+    def __init__(self):
+        self.dead = Event()
 
-        async def forward(request):
-            options = {"content": request.content, "headers": request.headers}
-            reply = await asyncio.to_thread(client.post, request.url.path, **options)
-            return httpx.Response(reply.status_code, content=reply.content)
+    @property
+    def alive(self):
+        return not self.dead.is_set()
 
-        clone = ProtocolWorker(client, folder.worker_id)
-        http = httpx.AsyncClient(
-            base_url="http://127.0.0.1", transport=httpx.MockTransport(forward)
-        )
+    async def connect(self, on_line):
+        pass
+
+    def send(self, message):
+        pass
+
+    async def receive(self):
+        await asyncio.Future()
+
+    async def end(self):
+        while self.alive:
+            await asyncio.sleep(0.01)
+
+
+@pytest.fixture
+def client(tmp_path):
+    with serving(data_dir=tmp_path, lease_seconds=6) as client:
+        yield client
+
+
+def workers(client):
+    return expect(client.get("/v1/workers"))["items"]
+
+
+def run_worker(client, folder, meanwhile, trainer=None):
+    async def forward(request):
+        options = {"content": request.content, "headers": request.headers}
+        reply = await asyncio.to_thread(client.request, request.method, request.url, **options)
+        return httpx.Response(reply.status_code, headers=reply.headers, content=reply.content)
+
+    async def take(device):
+        return trainer
+
+    async def run():
         host = SimpleNamespace(
-            http=http,
+            http=httpx.AsyncClient(
+                base_url="http://127.0.0.1", transport=httpx.MockTransport(forward)
+            ),
             folder=folder,
-            pool=SimpleNamespace(refill=lambda: None),
-            settings=SimpleNamespace(drain_seconds=60),
+            cache=FileCache(folder.cache, 1e9),
+            pool=SimpleNamespace(take=take, refill=lambda: None, release=lambda devices: None),
+            settings=WorkerSettings(server="", data_dir=folder.cache, compile_seconds=0),
         )
-        claims = ClaimLoop(WorkerInfo(**clone.info | {"boot_id": "the original's"}), host)
+        info = ProtocolWorker(client, folder.worker_id, boot_id="the original's").info
+        claims = ClaimLoop(WorkerInfo(**info), host)
         running = asyncio.create_task(claims.run())
         try:
-            await asyncio.to_thread(start_the_clone)
+            await asyncio.to_thread(meanwhile)
         finally:
             claims.drain()
             await running
-        return {worker["id"] for worker in listed()}
 
-    with serving(data_dir=tmp_path, lease_seconds=3) as client, own_folder(tmp_path) as before:
-        ids = asyncio.run(run_beside_a_clone(client, before))
+    asyncio.run(run())
+
+
+def test_a_worker_takes_a_new_id_once_its_clone_has_started(client, tmp_path):
+    def start_the_clone():
+        eventually(lambda: workers(client))
+        ProtocolWorker(client, before.worker_id).claim()
+        eventually(lambda: len(workers(client)) == 2)
+
+    with own_folder(tmp_path) as before:
+        run_worker(client, before, start_the_clone)
     with own_folder(tmp_path) as after:
-        assert ids == {before.worker_id, after.worker_id}
+        assert {worker["id"] for worker in workers(client)} == {before.worker_id, after.worker_id}
+
+
+def test_a_trainer_that_will_not_die_keeps_its_device_but_not_its_job(
+    client, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(group, "KILL_SECONDS", 0.2)
+    trainer, job_id = HungTrainer(), submit(client)
+
+    def watch():
+        eventually(lambda: workers(client) and not workers(client)[0]["devices"])
+        assert status(client, job_id) == ("queued", "no_worker")
+        assert get_job(client, job_id)["restarts"] == 1
+        expect(client.post(f"/v1/jobs/{job_id}/cancel"))
+        trainer.dead.set()
+        eventually(lambda: workers(client)[0]["devices"])
+
+    with own_folder(tmp_path) as folder:
+        run_worker(client, folder, watch, trainer)
