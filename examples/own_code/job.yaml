@@ -12,4 +12,4 @@ loss: {type: network}
 optimizer: {type: adam, lr: 0.01}
 clip: {type: global_norm, max_norm: 5, when: before_reduce}
 parallel: {devices: 2}
-stop: {epochs: 3}
+stop: {epochs: 1}

@@ -75,6 +75,8 @@ def test_each_example_is_valid(stocked, path):
             plan = expect(stocked.post("/v1/jobs/validate", json=spec | {"exchange": None}))
             tensors = {name: np.zeros(shape, np.float32) for name, shape in plan["tensors"].items()}
         stocked.put(f"/v1/weights/{weights}", content=save(tensors)).raise_for_status()
+        if spec.get("exchange", {}).get("push_as") == "average":
+            expect(stocked.put(f"/v1/weights/{weights}/policy", json={"participants": 3}))
     plan = expect(stocked.post("/v1/jobs/validate", json=spec))
     assert plan["spec"]["name"] == spec["name"]
 

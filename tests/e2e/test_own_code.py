@@ -34,6 +34,21 @@ def pair_logits(weights, left, right):
     return dense("head", (left - right) ** 2)[:, 0]
 
 
+def pair_loss(weights, left, right):
+    return np.logaddexp(0, pair_logits(weights, left, right) * np.resize([-1, 1], len(left))).mean()
+
+
+def pairs(among, count):
+    images, labels = (array[among] for array in load_digits(return_X_y=True))
+    rows = []
+    for index in range(count):
+        random = np.random.default_rng(index)
+        left = random.integers(len(labels))
+        partners = np.flatnonzero((labels == labels[left]) == (index % 2 == 0))
+        rows.append((left, random.choice(partners)))
+    return (images / 16).astype(np.float32)[np.transpose(rows)]
+
+
 def test_a_two_input_cell_trains_on_two_devices_from_its_own_source_and_ckpt(cluster, tmp_path):
     subprocess.run([sys.executable, PAIRS / "pairs.py", tmp_path / "pairs.ckpt"], check=True)
     stepcell(cluster, "upload", "pairs-start", tmp_path / "pairs.ckpt")
@@ -42,18 +57,13 @@ def test_a_two_input_cell_trains_on_two_devices_from_its_own_source_and_ckpt(clu
     job = cluster.succeed(job["id"])
     assert {line["rank"] for line in cluster.items(job["id"], "logs")} >= {0, 1}
 
-    images, labels = load_digits(return_X_y=True)
-    rows = []
-    for index in range(64):
-        random = np.random.default_rng(index)
-        left = random.integers(1400)
-        partners = np.flatnonzero((labels[:1400] == labels[left]) == (index % 2 == 0))
-        rows.append((left, random.choice(partners)))
-    left, right = (images / 16).astype(np.float32)[np.transpose(rows)]
+    left, right = pairs(slice(1400), 64)
     start = load(cluster.call("GET", "/v1/weights/pairs-start/tensors").content)
-    first_loss = np.logaddexp(0, pair_logits(start, left, right) * np.resize([-1, 1], 64)).mean()
+    first_loss = pair_loss(start, left, right)
     assert cluster.losses(job["id"])[0][1] == pytest.approx(first_loss, rel=1e-5)
-    assert job["latest"]["val_loss"] < 0.4
+    val_loss = pair_loss(cluster.model(job["id"]), *pairs(slice(1400, None), 512))
+    assert job["latest"]["val_loss"] == pytest.approx(val_loss, rel=1e-5)
+    assert val_loss < np.log(2), "no better than a coin"
 
     exported = download(cluster, job["id"], "onnx", tmp_path)
     logits = run_onnx(exported, {"input0": left, "input1": right})

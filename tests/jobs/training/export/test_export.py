@@ -124,7 +124,8 @@ def exporter(tmp_path_factory, trainer):
 
 
 def inputs_of(name):
-    return {key: array for key, array in JOBS[name][1].items() if key != "y"}
+    arrays = {key: array for key, array in JOBS[name][1].items() if key != "y"}
+    return {key: a.astype(np.int32) if a.dtype.kind == "i" else a for key, a in arrays.items()}
 
 
 @pytest.fixture(scope="module")
