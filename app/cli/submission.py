@@ -89,7 +89,7 @@ def _changed(
     client: Client, document: dict[str, Any], changes: list[str] | None, code: Path | None
 ) -> dict[str, Any]:
     # The copy parts what YAML aliases share, so that a change reaches one place only.
-    document = json.loads(json.dumps(document))
+    document = dict(json.loads(json.dumps(document)))
     for field, value in options.key_values(changes, "--set"):
         set_field(document, field, value)
     if code:
