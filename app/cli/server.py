@@ -118,6 +118,9 @@ class _Server(uvicorn.Server):
             if not self.should_exit and time.monotonic() > worker.started_at + _RESTART_SECONDS:
                 log.warning("the local worker ended with code %d; starting another", code)
                 worker.start()
+                # A signal during the start went to the old process.
+                if self._stopping:
+                    worker.process.terminate()
         if self.should_exit:
             self._service.changes.close()
         return await super().on_tick(counter)
