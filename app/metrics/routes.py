@@ -23,7 +23,7 @@ from app.metrics.reading import (
     select_steps,
 )
 from app.metrics.schemas import (
-    CURSOR_PATTERN,
+    CursorText,
     JobStatus,
     Metrics,
     MetricsQuery,
@@ -33,7 +33,9 @@ from app.metrics.schemas import (
 from app.service import CurrentService, Service
 from app.store import CHUNK_BYTES
 
-router = APIRouter(prefix="/v1/jobs/{id}", tags=["metrics"], dependencies=[Depends(needs("read"))])
+router = APIRouter(
+    prefix="/v1/jobs/{job_id}", tags=["metrics"], dependencies=[Depends(needs("read"))]
+)
 
 
 @router.get(
@@ -42,14 +44,14 @@ router = APIRouter(prefix="/v1/jobs/{id}", tags=["metrics"], dependencies=[Depen
     responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
 )
 def read_metrics(
-    id: str, query: Annotated[MetricsQuery, Query()], service: CurrentService
+    job_id: str, query: Annotated[MetricsQuery, Query()], service: CurrentService
 ) -> Response:
     """The job's steps: page by page, or thinned to `max_points` without losing a spike."""
     with service.database.read() as session:
-        find_job(session, id)
+        find_job(session, job_id)
         if query.format != "json":
-            return _table(session.connection(), id, query)
-        page = read_page(session.connection(), id, query)
+            return _table(session.connection(), job_id, query)
+        page = read_page(session.connection(), job_id, query)
     return Response(_page_json(page, query), media_type="application/json")
 
 
@@ -81,6 +83,8 @@ def _table(connection: Connection, job_id: str, query: MetricsQuery) -> Response
         "Metrics-Next": str(cursor),
         "Metrics-Attempt": str(cursor.attempt),
     }
+    if query.format == "csv":
+        headers["Content-Disposition"] = f'attachment; filename="{job_id}.csv"'
     if selection.rewound_to is not None:
         headers["Metrics-Rewound-To"] = str(selection.rewound_to)
 
@@ -94,10 +98,10 @@ def _table(connection: Connection, job_id: str, query: MetricsQuery) -> Response
     return StreamingResponse(chunks(), headers=headers, media_type=media_type)
 
 
-def _existing_job(id: str, service: CurrentService) -> str:
+def _existing_job(job_id: str, service: CurrentService) -> str:
     """A dependency, since a stream that has begun can no longer be a 404."""
     with service.database.read() as session:
-        return find_job(session, id).id
+        return find_job(session, job_id).id
 
 
 @router.get("/stream", response_class=EventSourceResponse)
@@ -105,7 +109,7 @@ async def stream_job(
     job_id: Annotated[str, Depends(_existing_job)],
     query: Annotated[StreamQuery, Query()],
     service: CurrentService,
-    last_event_id: Annotated[str | None, Header(pattern=CURSOR_PATTERN)] = None,
+    last_event_id: Annotated[CursorText | None, Header()] = None,
 ) -> AsyncIterator[ServerSentEvent]:
     """Server-sent events. `steps` carries what `/metrics` would return, and its id is that `next`.
     `state` carries `{state, reason, attempt}`. The stream ends after an ended job's `state`."""

@@ -117,6 +117,21 @@ def test_bad_parameters_are_refused_by_name(mixed, sqlite_client):
         expect(sqlite_client.get(f"/v1/jobs/nothing/{path}"), 404)
 
 
+def test_urls_as_scripts_write_them(mixed, sqlite_client):
+    unset = dict.fromkeys(["after", "names", "since", "limit", "after_step", "format"], "")
+    assert mixed.read(**unset) == mixed.read()
+
+    url = f"/v1/jobs/{mixed.id}/metrics?since=2027-01-15T14:00:06+02:00"
+    assert steps_of(expect(sqlite_client.get(url))) == [6, 9]
+
+    assert "the `next` of an earlier reply" in expect(mixed.get(after=6), 422)["detail"]
+    assert mixed.get(format="csv").headers["Content-Disposition"].endswith(f'"{mixed.id}.csv"')
+
+    mixed.lease.succeed()
+    assert '"step":5' in mixed.get("stream", {"Last-Event-ID": ""}, after="").text
+    expect(mixed.get("stream", {"Last-Event-ID": "6"}), 422)
+
+
 def test_a_malformed_batch_is_refused_and_changes_nothing(mixed):
     for step, values in [
         ([9], {"loss": [1]}),
