@@ -44,7 +44,7 @@ def export(
         raise BadParameter("give --tensorboard DIR, --mlflow URI or both")
     client = Client(server, token)
     job = client.job(job_id)
-    trackers = dict(_open_trackers(job, tensorboard, mlflow, experiment))
+    trackers = dict(_open_trackers(job, tensorboard, mlflow, experiment, follow))
     job = _copy(client, job, list(trackers.values()), follow)
     for tracker in trackers.values():
         tracker.finish(job)
@@ -75,7 +75,7 @@ def _copy(client: Client, job: Job, trackers: Sequence[Tracker], follow: bool) -
 
 
 def _open_trackers(
-    job: Job, folder: Path | None, uri: str | None, experiment: str
+    job: Job, folder: Path | None, uri: str | None, experiment: str, follow: bool
 ) -> Iterator[tuple[str, Tracker]]:
     if folder is not None:
         with _extra("tensorboard"):
@@ -85,6 +85,9 @@ def _open_trackers(
         # stepcell calls no host that it was not given, and keeps stdout for its result.
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        # By default, MLflow is silent for minutes on a store that does not answer.
+        if not follow:
+            os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
         with _extra("mlflow"):
             from app.cli.trackers.mlflow import MlflowRun
         yield "mlflow", MlflowRun(job, uri, experiment)

@@ -131,12 +131,15 @@ def test_a_folder_with_another_run_is_refused_and_left_alone(cluster, run_export
     assert in_tensorboard(tmp_path, "loss") == [(1, 1)]
 
 
-def test_what_is_missing_or_wrong_is_named(cluster, run_export, monkeypatch):
+def test_what_is_missing_or_wrong_is_named(cluster, run_export, monkeypatch, tmp_path):
     job_id = stage(cluster).job_id
     with pytest.raises(BadParameter, match="--tensorboard DIR"):
         run_export(job_id, tensorboard=None, mlflow=None)
     with pytest.raises(CommandError, match=r"MLflow: .*nonsense://"):
         run_export(job_id, tensorboard=None, mlflow="nonsense://")
+    monkeypatch.setitem(sys.modules, "pymysql", None)
+    with pytest.raises(CommandError, match="needs the module pymysql"):
+        run_export(job_id, tensorboard=None, mlflow=f"mysql+pymysql:///?unix_socket={tmp_path}/s")
 
     monkeypatch.delitem(sys.modules, "app.cli.trackers.mlflow")
     monkeypatch.setitem(sys.modules, "mlflow", None)

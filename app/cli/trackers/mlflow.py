@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import DBAPIError
 
 from app.cli.terminal import CommandError, note
 from app.cli.trackers.base import measures, unix_seconds
@@ -79,6 +80,10 @@ def _explained() -> Iterator[None]:
         yield
     except MlflowException as error:
         raise CommandError(f"MLflow: {error.message}") from None
+    except DBAPIError as error:
+        raise CommandError(f"MLflow's database: {error.orig}") from None
+    except ModuleNotFoundError as error:
+        raise CommandError(f"MLflow needs the module {error.name} for this URI") from None
 
 
 def _fields(value: object, path: str) -> Iterator[tuple[str, object]]:
