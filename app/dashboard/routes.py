@@ -14,6 +14,7 @@ from app.problems import Problem
 
 router = APIRouter(include_in_schema=False)
 
+_READING = ["GET", "HEAD"]
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {
     ".css": "text/css",
@@ -37,17 +38,17 @@ class _Packed:
     etag: str
 
 
-@router.get("/")
+@router.api_route("/", methods=_READING)
 def show_dashboard(request: Request) -> Response:
     return read_static("index.html", request)
 
 
-@router.get("/docs")
+@router.api_route("/docs", methods=_READING)
 def show_reference(request: Request) -> Response:
     return read_static("reference.html", request)
 
 
-@router.get("/static/{name:path}")
+@router.api_route("/static/{name:path}", methods=_READING)
 def read_static(name: str, request: Request) -> Response:
     if (path := _files().get(name)) is None:
         raise Problem(404, f"The dashboard has no file {name!r}.")

@@ -129,6 +129,44 @@ def test_pause_resume_download_fork_and_delete(cluster, tab):
     assert cluster.http.get(f"/v1/jobs/{fork['id']}").status_code == 404
 
 
+def test_a_short_finished_job_reads_well_and_forks_as_suggested(cluster, tab):
+    lease = stage(cluster, name="short", stop={"steps": 3})
+    lease.steps(1, 3, loss=[2, 4, 90], lr=[0.003] * 3)
+    lease.report(logs=[{"time": 1.8e9, "rank": 0, "text": "\x1b[1;31mred\x1b[0m"}])
+    lease.checkpoint(3, model=MODEL)
+    lease.succeed()
+
+    page = tab.open(f"#/jobs/{lease.job_id}")
+    assert [trace["y"] for trace in tab.traces("Loss")] == [[2, 4, 90]]
+    expect(tab.chart("Loss").locator(".xtick")).to_have_text(["0", "1", "2", "3"])
+    expect(tab.chart("Loss").locator(".ytick")).to_have_text(["2", "5", "10", "20", "50", "100"])
+    expect(tab.chart("Learning rate").locator(".ytick", has_text="0.003")).to_have_count(1)
+    expect(tab.chart("Gradient norm").locator("[data-note^='No values']")).to_have_count(1)
+    expect(page.locator(".log span").last).to_have_text("red")
+
+    tab.press("Fork")
+    tab.press("Start fork")
+    expect(page.locator("h1 bdi")).to_have_text("short-fork")
+    assert cluster.job(page.url.rpartition("/")[2])["total_steps"] == 6
+
+
+def test_unlike_jobs_of_one_name_are_told_apart_in_few_rows(cluster, tab):
+    network = {"type": "sequential", "layers": [{"type": "relu"}, {"type": "dense", "units": 10}]}
+    changes = {"network": network, "optimizer": {"type": "adam", "lr": 1}}
+    ids = [submit(cluster.http, name="twin", device="gpu", **spec) for spec in ({}, changes)]
+
+    tab.open(f"#/compare?job={ids[0]}&job={ids[1]}")
+
+    table = tab.chart("Differences")
+    expect(table.locator("th .name")).to_have_text([f"{job_id[:5]} twin" for job_id in ids])
+    fields = table.locator("td:first-child")
+    expect(fields).to_have_count(6)
+    first = ["network.layers[0]", "network.layers[1]", "optimizer.type"]
+    assert fields.all_text_contents()[:3] == first
+    table.get_by_role("button", name="Show all").click()
+    expect(table).to_contain_text("optimizer.betas")
+
+
 WRONG_LAYERS = [{"type": "dense", "units": 8}, {"type": "relu"}, {"type": "dense", "units": -10}]
 WRONG_SPEC = small_spec(name="a: [b", network={"type": "sequential", "layers": WRONG_LAYERS})
 

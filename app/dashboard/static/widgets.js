@@ -5,6 +5,11 @@ import * as format from "./format.js";
 import { link } from "./visit.js";
 
 export const jobName = (job) => job.name || job.id;
+/** Runs of one spec share its name. */
+export const distinctName = (job, jobs) =>
+  jobs.filter(({ name }) => name && name === job.name).length > 1
+    ? `${job.id.slice(0, 5)} ${job.name}`
+    : jobName(job);
 export const badge = (state) => h(`span.badge.${state}`, state);
 export const muted = (...text) => h("span.muted", text);
 export const field = (label, control) => h("label.field", h("span", label), control);

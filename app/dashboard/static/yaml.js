@@ -3,6 +3,10 @@
 const isNested = (value) => typeof value === "object" && value !== null;
 const isFlat = (value) => !isNested(value) || !Object.values(value).some(isNested);
 
+/** A stored spec spells out each field that is not set. */
+export const withoutNulls = (spec) =>
+  JSON.parse(JSON.stringify(spec), (_, value) => value ?? undefined);
+
 export function toYaml(value, indent = "") {
   const lines = Object.entries(value).map(([key, part]) => {
     const short = inline(part);

@@ -17,7 +17,7 @@ def client(tmp_path_factory):
 def test_pages_need_no_token_and_may_load_only_from_the_service(client, path):
     response = client.get(path, headers={"Authorization": ""})
 
-    assert response.status_code == 200
+    assert response.status_code == client.head(path).status_code == 200
     assert response.headers["Content-Type"].startswith("text/html")
     assert "://" not in response.text
     policy = response.headers["Content-Security-Policy"]

@@ -5,7 +5,7 @@
 
 import { get, jobPath } from "../api.js";
 import { h } from "../dom.js";
-import { emptyState, jobName } from "../widgets.js";
+import { distinctName, emptyState } from "../widgets.js";
 import { Chart, loadPlotly } from "./chart.js";
 import { panelsFor } from "./panels.js";
 
@@ -54,14 +54,14 @@ export class Board {
     const wanted = JSON.stringify([view, progress, document.documentElement.dataset.theme]);
     if (!started || wanted === this.#drawn || this.#dragging) return;
 
+    if (this.#visit.signal.aborted) return;
     const panels = panelsFor(jobs);
+    // All take their places first: the page does not jump, and each is drawn at its final width.
+    const charts = panels.map((panel) => this.#chart(panel));
     const fetches = panels.map((panel) =>
       Promise.all(jobs.map((job) => this.#points(job, panel, view))),
     );
     const [curves] = await Promise.all([Promise.all(fetches), loadPlotly()]);
-    if (this.#visit.signal.aborted) return;
-    // All take their places first: a chart is drawn at the width that it has then.
-    const charts = panels.map((panel) => this.#chart(panel));
     const range = rangeOf(jobs, view);
     for (const [index, panel] of panels.entries()) {
       if (this.#visit.signal.aborted || this.#dragging) return;
@@ -177,7 +177,7 @@ function rangeOf(jobs, { from, to }) {
 function draw(chart, panel, jobs, curves, { log, smoothing }, range) {
   const series = jobs.flatMap((job, index) => {
     const colour = `series-${index}`;
-    const ownLook = jobs.length > 1 ? { label: jobName(job), markColour: colour } : {};
+    const ownLook = jobs.length > 1 ? { label: distinctName(job, jobs), markColour: colour } : {};
     return panel.series(curves[index], { colour, smoothing, ...ownLook });
   });
   const values = series.flatMap(({ y = [] }) => y).filter(Number.isFinite);
@@ -193,6 +193,7 @@ function draw(chart, panel, jobs, curves, { log, smoothing }, range) {
   ];
   return chart.draw(series, {
     log: wantsLog && fitsLog,
+    values,
     range,
     remark: remarks.filter(Boolean).join(" · "),
   });

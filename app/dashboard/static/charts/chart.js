@@ -3,6 +3,7 @@
 import { ApiError } from "../api.js";
 import { h, update } from "../dom.js";
 import * as format from "../format.js";
+import { linearAxis, logAxis } from "./axes.js";
 
 let loading;
 
@@ -28,9 +29,10 @@ const cssValue = (name) => getComputedStyle(document.body).getPropertyValue(`--$
  * "faint", "dots", "dashed", or "marks": steps without a value, drawn as `symbol` in a `lane`.
  */
 export class Chart {
-  #plot = h("div.plot", { role: "img" });
+  #plot = h("div.plot", { role: "img", "data-note": "Loading…" });
   #legend = h("ul.legend");
   #remark = h("span.muted");
+  #usualRemark = "";
   #series = [];
   #onZoom;
 
@@ -42,13 +44,15 @@ export class Chart {
     this.element.ariaLabel = title;
   }
 
-  async draw(series, { log, range, remark }) {
+  async draw(series, { log, values, range, remark }) {
     const isFirst = !this.#plot.on;
     this.#series = series.filter(({ x }) => x.length);
-    this.#remark.textContent = remark;
+    this.#usualRemark = remark;
     this.#showValues(null);
     const marked = this.#series.some(({ style }) => style === "marks");
-    await Plotly.react(this.#plot, this.#series.map(trace), layout(log, range, marked), CONFIG);
+    const look = layout(log, values, range, marked);
+    await Plotly.react(this.#plot, this.#series.map(trace), look, CONFIG);
+    this.#plot.dataset.note = this.#series.length ? "" : "No values in these steps";
     if (!isFirst) return;
     this.#plot.on("plotly_hover", ({ points }) => this.#showValues(points[0].x));
     this.#plot.on("plotly_unhover", () => this.#showValues(null));
@@ -73,11 +77,8 @@ export class Chart {
       return h("li", h(`i.swatch.${style}.${colour}`), h("span", label), value);
     };
     const labelled = this.#series.filter(({ label }) => label);
-    update(
-      this.#legend,
-      labelled.map(entry),
-      step !== null && h("li.muted", `step ${format.count(step)}`),
-    );
+    update(this.#legend, labelled.map(entry));
+    this.#remark.textContent = step === null ? this.#usualRemark : `step ${format.count(step)}`;
   }
 }
 
@@ -100,7 +101,7 @@ function trace({ colour, style, x, y, symbol, lane }) {
   };
 }
 
-function layout(log, range, marked) {
+function layout(log, values, range, marked) {
   const axis = { gridcolor: cssValue("grid"), zeroline: false };
   const pointer = { showspikes: true, spikemode: "across", spikethickness: -1, spikedash: "dot" };
   return {
@@ -110,11 +111,20 @@ function layout(log, range, marked) {
     font: { family: cssValue("sans"), size: 11, color: cssValue("muted") },
     showlegend: false,
     hovermode: "x",
-    xaxis: { ...axis, ...pointer, spikecolor: cssValue("muted"), range: [...range], nticks: 9 },
+    xaxis: {
+      ...axis,
+      ...pointer,
+      spikecolor: cssValue("muted"),
+      range: [...range],
+      // There are no half steps.
+      ...(range[1] - range[0] < 9 ? { dtick: 1 } : { nticks: 9 }),
+    },
     yaxis: {
       ...axis,
-      type: log ? "log" : "linear",
-      tickformat: ".4~g",
+      ...(log ? logAxis : linearAxis)(values),
+      visible: values.length > 0,
+      tickformat: ".6~g",
+      automargin: true,
       nticks: 7,
       fixedrange: true,
       domain: [0, marked ? 0.89 : 1],

@@ -19,6 +19,8 @@ export const nonFiniteMarks = (points, name, colour = "red") => ({
 
 /** The true values stay in sight behind the smoothed ones, and the legend reads out the true. */
 export function smoothedLines({ x, y }, label, colour, radius) {
+  // A window as wide as a short curve would flatten it, and hide that it diverges.
+  radius = Math.min(radius, Math.floor(x.length / 10));
   if (radius === 0) return [{ label, colour, style: "line", x, y }];
   return [
     { colour, style: "faint", x, y },

@@ -4,7 +4,10 @@ import { h, update } from "../dom.js";
 import * as format from "../format.js";
 import { jobLink, link } from "../visit.js";
 import * as ui from "../widgets.js";
-import { inline } from "../yaml.js";
+import { inline, withoutNulls } from "../yaml.js";
+
+// More would push the charts out of sight.
+const FIRST_DIFFERENCES = 6;
 
 export function comparePage(visit) {
   const ids = [...new Set(visit.query.getAll("job"))];
@@ -16,7 +19,12 @@ export function comparePage(visit) {
     return;
   }
   const outcomes = h("div.card.flush");
-  const differences = h("section.card.flush", { "aria-label": "Differences" });
+  const specs = h("section.card.flush.differences", { "aria-label": "Differences" });
+  let limit = FIRST_DIFFERENCES;
+  const showAll = () => {
+    limit = Infinity;
+    refresh();
+  };
   const board = new Board(visit, () => refresh());
   const refresh = visit.poll(2, async () => {
     const jobs = await Promise.all(ids.map((id) => get(jobPath(id))));
@@ -24,17 +32,14 @@ export function comparePage(visit) {
       h(
         "span.row.unbroken",
         h(`i.swatch.series-${jobs.indexOf(job)}`),
-        h("a.name", { href: jobLink(job.id) }, ui.jobName(job)),
+        h("a.name", { href: jobLink(job.id) }, ui.distinctName(job, jobs)),
       );
     update(outcomes, ui.table([["Job", title], ...OUTCOMES], jobs));
-    update(differences, h("h2.padded", "Where the specs differ"), differenceTable(jobs, title));
+    const table = differenceTable(jobs, title, limit, showAll);
+    update(specs, h("h2.padded", "Where the specs differ"), table);
     if (!outcomes.isConnected) {
-      visit.root.append(
-        ui.heading(`Comparing ${jobs.length} jobs`),
-        outcomes,
-        differences,
-        board.element,
-      );
+      const heading = ui.heading(`Comparing ${jobs.length} jobs`);
+      visit.root.append(heading, outcomes, specs, board.element);
     }
     await board.show(jobs);
   });
@@ -52,26 +57,40 @@ const OUTCOMES = [
   ],
 ];
 
-function differenceTable(jobs, title) {
-  const specs = jobs.map((job) => new Map(leaves(job.spec, "")));
-  const paths = [...new Set(specs.flatMap((spec) => [...spec.keys()]))];
-  const differing = paths.filter(
-    (path) => path !== "name" && specs.some((spec) => spec.get(path) !== specs[0].get(path)),
+function differenceTable(jobs, title, limit, showAll) {
+  const rows = differences(
+    jobs.map((job) => withoutNulls({ ...job.spec, name: null })),
+    "",
   );
-  if (!differing.length) return h("p.muted.padded", "Nowhere, names aside.");
-  const value = (spec) => (path) =>
-    spec.has(path) ? h("code", spec.get(path)) : ui.muted(format.MISSING);
-  const columns = jobs.map((job, index) => [title(job), value(specs[index])]);
-  return ui.table([["Field", (path) => h("code.muted", path)], ...columns], differing);
+  if (!rows.length) return h("p.muted.padded", "Nowhere, names aside.");
+  const cell = (text) =>
+    text === null ? ui.muted(format.MISSING) : h(text.length > 24 ? "code.long" : "code", text);
+  const columns = jobs.map((job, index) => [title(job), ({ values }) => cell(values[index])]);
+  return [
+    ui.table([["Field", ({ path }) => h("code.muted", path)], ...columns], rows.slice(0, limit)),
+    rows.length > limit &&
+      h("div.row.more", h("button", { onclick: showAll }, `Show all ${rows.length} fields`)),
+  ];
 }
 
-/** [path, value as YAML] for each field that is set. A list of plain values counts as one. */
-function leaves(value, path) {
-  if (value === null) return [];
-  const isObject = (part) => typeof part === "object";
-  if (!isObject(value) || (Array.isArray(value) && !value.some(isObject)))
-    return [[path, inline(value)]];
+/** {path, values as YAML} for each field in which these parts of specs differ, in their order. */
+function differences(parts, path) {
+  const values = parts.map((part) => (part === null ? null : inline(part)));
+  if (values.every((value) => value === values[0])) return [];
+  const present = parts.filter((part) => part !== null);
+  const hasFields = (part) => isObject(part) && (!Array.isArray(part) || part.some(isObject));
+  // Layers of different types have no fields to compare, so each takes one row.
+  const unlikeItems = path.endsWith("]") && parts.some((part) => part?.type !== present[0].type);
+  if (unlikeItems || !present.every(hasFields)) return [{ path, values }];
   const pathTo = (key) =>
-    Array.isArray(value) ? `${path}[${key}]` : path ? `${path}.${key}` : key;
-  return Object.entries(value).flatMap(([key, part]) => leaves(part, pathTo(key)));
+    Array.isArray(present[0]) ? `${path}[${key}]` : path ? `${path}.${key}` : key;
+  const field = (part, key) => (part && Object.hasOwn(part, key) ? part[key] : null);
+  return [...new Set(present.flatMap(Object.keys))].flatMap((key) =>
+    differences(
+      parts.map((part) => field(part, key)),
+      pathTo(key),
+    ),
+  );
 }
+
+const isObject = (part) => typeof part === "object" && part !== null;

@@ -6,7 +6,7 @@ import { Editor } from "../editor.js";
 import * as format from "../format.js";
 import { jobLink, link } from "../visit.js";
 import { ask, field, jobName, select } from "../widgets.js";
-import { toYaml } from "../yaml.js";
+import { toYaml, withoutNulls } from "../yaml.js";
 
 const MODEL_FORMATS = ["safetensors", "ckpt", "mindir", "onnx"];
 const CURVE = "csv";
@@ -82,8 +82,7 @@ export async function fork(visit, job, step) {
   const checkpoint = await checkpointChoice(job, step);
   if (!checkpoint) throw new Error("This job has no checkpoint yet. Pausing it takes one.");
   const editor = new Editor("Changes to the spec");
-  const { optimizer, stop } = job.spec;
-  editor.text = toYaml({ name: `${jobName(job)}-fork`, optimizer: { lr: optimizer.lr }, stop });
+  editor.text = suggestedPatch(job, Number(checkpoint.value));
   const errors = h("div", { role: "alert" });
   const send = idempotentPost(jobPath(job.id, "/fork"));
 
@@ -103,6 +102,15 @@ export async function fork(visit, job, step) {
     errors,
   ];
   ask(visit, { title: "Fork this job", content, confirm: "Start fork", onConfirm });
+}
+
+function suggestedPatch(job, step) {
+  const { optimizer, stop } = withoutNulls(job.spec);
+  // With its parent's `stop`, a fork from the very end would have no step to run.
+  const isAtEnd = step === job.total_steps;
+  for (const unit of ["epochs", "steps"]) if (isAtEnd && stop[unit]) stop[unit] *= 2;
+  const patch = toYaml({ name: `${jobName(job)}-fork`, optimizer: { lr: optimizer.lr }, stop });
+  return isAtEnd ? `# This job ran to its end, so \`stop\` is doubled.\n${patch}` : patch;
 }
 
 /** The request has the patch under `spec`, one line down. */

@@ -9,6 +9,8 @@ import { toYaml } from "../yaml.js";
 import { fork, save, showRefusal } from "./job-actions.js";
 
 const LOG_LINES = 1000;
+// Colours and cursor movements, which mean something only to a terminal.
+const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 export function jobRecords(visit, id) {
   const tabs = {
@@ -56,7 +58,8 @@ function logs(id) {
     for (const line of items.filter(({ number }) => number > last)) {
       const rank = job.spec.parallel.devices > 1 && line.rank !== null && ` rank ${line.rank}`;
       const time = new Date(line.time).toLocaleTimeString("en-GB");
-      lines.append(h("div", h("span.muted", time, rank), h("span", line.text)));
+      const text = line.text.replace(TERMINAL_CODES, "");
+      lines.append(h("div", h("span.muted", time, rank), h("span", text)));
       last = line.number;
     }
     while (lines.childElementCount > LOG_LINES) lines.firstChild.remove();

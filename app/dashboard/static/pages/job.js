@@ -75,6 +75,6 @@ function figures(job) {
       format.duration(latest.step_seconds),
       `batch of ${format.count(job.spec.data.global_batch_size)}`,
     ],
-    ["Since its start", format.duration(elapsed), left],
+    [job.ended_at ? "From start to end" : "Since its start", format.duration(elapsed), left],
   );
 }

@@ -112,6 +112,7 @@ function stateCell(job) {
   const reason = ui.tellingReason(job);
   return [
     ui.badge(job.state),
+    job.state === "running" && h("div.progress-in-state", ui.progressBar(job)),
     reason && h("div.reason.small.muted", { title: reason.message }, reason.message),
   ];
 }

@@ -7,7 +7,11 @@ import * as ui from "../widgets.js";
 export function workersPage(visit) {
   visit.setTitle("Workers");
   visit.poll(2, async () => {
-    const { items } = await list("v1/workers");
+    const [{ items }, running] = await Promise.all([
+      list("v1/workers"),
+      list("v1/jobs", { state: "running" }),
+    ]);
+    const names = new Map(running.items.map((job) => [job.id, job.name]));
     const present = items.filter((worker) => worker.state !== "offline");
     const gone = items.filter((worker) => worker.state === "offline");
     const devices = present.flatMap((worker) => worker.devices);
@@ -30,12 +34,12 @@ export function workersPage(visit) {
       present.length
         ? ui.tiles(["Workers connected", present.length], ...["gpu", "ascend", "cpu"].map(inUse))
         : ui.card(null, ui.emptyState("No worker is connected", advice)),
-      [...present, ...gone].map(workerCard),
+      [...present, ...gone].map((worker) => workerCard(worker, names)),
     );
   });
 }
 
-function workerCard(worker) {
+function workerCard(worker, jobNames) {
   const facts = [
     h("code", worker.address),
     h("span", "seen ", ui.when(worker.last_seen)),
@@ -55,16 +59,16 @@ function workerCard(worker) {
     ),
     h(
       "ul.devices",
-      worker.devices.map((device) => deviceTile(device, worker.state)),
+      worker.devices.map((device) => deviceTile(device, worker.state, jobNames.get(device.job_id))),
     ),
   );
 }
 
-function deviceTile(device, state) {
+function deviceTile(device, state, jobName) {
   const size = device.threads
     ? format.plural(device.threads, "thread")
     : format.bytes(device.memory_bytes);
-  const job = device.job_id && h("a", { href: jobLink(device.job_id) }, h("code", device.job_id));
+  const job = device.job_id && h("a", { href: jobLink(device.job_id) }, jobName || device.job_id);
   return h(
     job ? "li.busy" : "li",
     h("b", `${device.kind}:${device.index}`),
