@@ -51,11 +51,18 @@ class CrossEntropy(BaseLoss):
         if target.minimum is not None and target.minimum < 0:
             raise SpecError(
                 "data.target",
-                f"{target.name!r} holds the label {target.minimum:.0f}; labels count from 0",
+                f"{target.name!r} holds the label {target.minimum:.0f}; labels count from 0. "
+                "For a table, name the column in `categorical` at the upload",
             )
 
     def check_output(self, shape: Shape, feed: Feed, field: str) -> None:
         target = feed.target
+        if len(shape) == 1 and shape[0] > 1 and shape == target.shape and target.maximum == 1:
+            raise SpecError(
+                "data.target",
+                f"{target.name!r} looks one-hot, but cross_entropy takes one label for each row; "
+                "store the labels, or use binary_cross_entropy if a row can have several",
+            )
         if not shape or _squeezed(shape[:-1]) != _squeezed(target.shape):
             wanted = ", ".join([*map(str, _squeezed(target.shape)), "classes"])
             raise SpecError(

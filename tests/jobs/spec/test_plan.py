@@ -197,3 +197,10 @@ def test_the_schema_describes_every_field():
         if "description" not in field
     ]
     assert undescribed == []
+
+
+def test_a_one_hot_target_is_named_as_such(tmp_path):
+    arrays = {"x": np.zeros((20, 6), np.float32), "y": np.eye(10, dtype=int)[np.arange(20) % 10]}
+    resources = Resources(dataset=write_arrays(tmp_path / "one-hot", arrays))
+    with pytest.raises(SpecError, match="looks one-hot"):
+        plan_job(parse_spec(BASE), resources)
