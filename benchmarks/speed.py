@@ -27,9 +27,9 @@ from jobs.worker.environment import trainer_environment
 from tests.support.cluster import ENDED, ROOT, Cluster, digits_spec, eventually
 
 CORES = len(os.sched_getaffinity(0))
-STEPS = {"mlp": 4000, "cnn": 150}
+STEPS = {"mlp": 3000, "cnn": 100}
 # The stock script's convolutions take seconds a step on AVX-512.
-STOCK_STEPS = {"mlp": 1500, "cnn": 30}
+STOCK_STEPS = {"mlp": 800, "cnn": 30}
 
 
 @contextmanager
@@ -155,7 +155,9 @@ def exchange(options):
 def memory(options):
     with TemporaryDirectory() as folder, Cluster(folder) as cluster:
         worker = cluster.add_worker()
-        job_id = cluster.submit(digits_spec(stop={"steps": 1_000_000}))
+        job_id = cluster.submit(
+            digits_spec(network={"type": "mlp", "hidden": []}, stop={"steps": 1_000_000})
+        )
         cluster.wait(job_id, lambda job: job["step"] > 10_000)
         processes = (*worker.trainers(), psutil.Process(cluster.service.process.pid))
         samples = []

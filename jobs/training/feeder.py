@@ -1,6 +1,7 @@
 """Turns rows of the data into the arguments of a compiled cell."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from mindspore import Tensor
@@ -18,6 +19,7 @@ class Feeder:
     def __init__(self, plan: Plan, batches: Batches, model: Model) -> None:
         spec = plan.spec
         self._spec, self._batches, self._model = spec, batches, model
+        self.own_passes = cache(self._own_passes)
         # Labels that no one has seen yet. The loss would read past its logits, or wrap around.
         unchecked = isinstance(spec.loss, CrossEntropy) and batches.feed.target.maximum is None
         self._classes = model.output_shape[-1] if unchecked else None
@@ -27,7 +29,7 @@ class Feeder:
         unchecked = batches.feed.inputs[0].maximum is None
         self._vocabulary = embedding.vocabulary if embedding and unchecked else None
 
-    def own_passes(self, batch_rows: int) -> list[tuple[range, int]]:
+    def _own_passes(self, batch_rows: int) -> list[tuple[range, int]]:
         """The rows to run in each pass, and how many of them count. A rank with none still has to
         meet the others in their collectives, so it runs rank 0's rows as padding."""
         group = self._model.group

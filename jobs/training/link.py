@@ -10,7 +10,8 @@ from collections.abc import Callable
 from jobs import channel
 from jobs.protocol import Event, Message, Steps
 
-FLUSH_SECONDS = 0.1
+# Each flush costs the worker and the service some CPU, but a step must show within 250 ms.
+FLUSH_SECONDS = 0.18
 
 
 class WorkerLink:

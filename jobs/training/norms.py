@@ -11,6 +11,15 @@ from jobs.training.group import Group
 Tensors = tuple[Tensor, ...]
 
 _TINY = float(np.finfo(np.float32).tiny)
+_SQUARE, _SUM, _SQRT = ops.Square(), ops.ReduceSum(), ops.Sqrt()
+
+
+def _sum_of_squares(tensor: Tensor) -> Tensor:
+    squares = _SQUARE(tensor)
+    # Rows first: one running sum, as in ops.L2Loss, is 4% off at 20 million elements.
+    if tensor.ndim > 1:
+        squares = _SUM(squares.reshape(tensor.shape[0], -1), 1)
+    return _SUM(squares)
 
 
 class Norms(nn.Cell):
@@ -29,7 +38,11 @@ class Norms(nn.Cell):
             self.gather = ops.AllGather()
 
     def construct(self, tensors: Tensors) -> Tensor:
-        norms = ops.stack([self.of_tensor(tensor) for tensor in tensors])
+        if self.wide:
+            norms = ops.stack([self.of_tensor(tensor) for tensor in tensors])
+        else:
+            # A small network's step is mostly the cost of launching operators, so one root for all.
+            norms = _SQRT(ops.stack([_sum_of_squares(tensor) for tensor in tensors]))
         if not self.spans_ranks:
             return norms
         by_rank = self.gather(norms.expand_dims(0))
@@ -43,7 +56,8 @@ class Norms(nn.Cell):
         return self.gather(ops.depend(flag, after).reshape(1)).amax()
 
     def of_tensor(self, tensor: Tensor) -> Tensor:
-        # Rows first: one running sum, as in ops.L2Loss, is 4% off at 20 million elements.
+        if not self.wide:
+            return _SQRT(_sum_of_squares(tensor))
         if tensor.ndim > 1:
             tensor = self.of_rows(tensor.reshape(tensor.shape[0], -1))
         return self.of_rows(tensor.reshape(1, -1)).reshape(())

@@ -1,5 +1,6 @@
 """Builds the cell for each planned layer."""
 
+import itertools
 from collections.abc import Sequence
 
 from mindspore import Tensor, nn
@@ -15,7 +16,12 @@ class Stack(nn.Cell):
 
     def __init__(self, plans: Sequence[LayerPlan], bench: Workbench) -> None:
         super().__init__(auto_prefix=False)
-        self.layers = nn.CellList([build_layer(plan, bench) for plan in plans], auto_prefix=False)
+        cells = [build_layer(plan, bench) for plan in plans]
+        for at, (first, second) in enumerate(itertools.pairwise(plans)):
+            # Either order gives the same values and gradients, and pooling leaves fewer to rectify.
+            if first.layer.type == "relu" and second.layer.type.startswith("max_pool"):
+                cells[at : at + 2] = cells[at + 1], cells[at]
+        self.layers = nn.CellList(cells, auto_prefix=False)
 
     def construct(self, x: Tensor, masks: Masks) -> Tensor:
         for layer in self.layers:
