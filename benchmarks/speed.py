@@ -33,9 +33,9 @@ STOCK_STEPS = {"mlp": 800, "cnn": 30}
 
 
 @contextmanager
-def serving(**worker):
+def serving(*flags, **worker):
     with TemporaryDirectory() as folder, Cluster(folder) as cluster:
-        cluster.add_worker(**worker)
+        cluster.add_worker(*flags, **worker)
         images, labels = workload.fashion()
         np.savez(archive := io.BytesIO(), x=images, y=labels)
         cluster.call("PUT", "/v1/datasets/fashion?format=npz", content=archive.getvalue())
@@ -123,12 +123,15 @@ def latency(options):
 
 
 def ranks(options):
-    spec = workload.job_spec("cnn", 40, batch=256)
-    with serving(slots=2, threads=CORES // 2) as cluster:
+    spec = workload.job_spec("cnn", 30, batch=256)
+    with serving("--label=slots=two", slots=2, threads=CORES // 2) as cluster:
+        # MindSpore runs two threads at least, so a lone rank must be held to its share of cores.
+        cluster.add_worker("--label=slots=one", threads=CORES // 2)
+        pair = {"parallel": {"devices": 2}, "worker_labels": {"slots": "two"}}
         two, one = medians(
             options.rounds,
-            partial(job_rate, cluster, spec | {"parallel": {"devices": 2}}),
-            partial(job_rate, cluster, spec),
+            partial(job_rate, cluster, spec | pair),
+            partial(job_rate, cluster, spec | {"worker_labels": {"slots": "one"}}),
         )
     show(
         "Steps/s, CNN, batch 256, 2 ranks", f"{two:.2f}", f"1 rank: {one:.2f}", f"{two / one:.2f}×"

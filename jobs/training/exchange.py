@@ -32,7 +32,7 @@ class WeightExchange:
         model, number = self._model, (step - 1) // self._spec.every_steps + 1
         reply, arrays = None, {}
         if model.group.rank == 0 and not self._link.stop_requested:
-            self._link.send(channel.Pull(window=number))
+            self._link.ask(channel.Pull(window=number))
             reply = self._link.receive()
         if not model.group.agree(isinstance(reply, channel.Pulled)):
             return False
@@ -68,7 +68,7 @@ class WeightExchange:
         arrays = self._model.read(self._pushed)
         if arrays and self._model.group.rank == 0:
             self._outgoing.write_bytes(save(arrays))
-            self._link.send(
+            self._link.ask(
                 channel.Push(
                     window=window.number,
                     tensors=self._outgoing,

@@ -40,6 +40,11 @@ class WorkerLink:
                 if outgoing is not None:
                     self._connection.sendall(channel.encode(outgoing))
 
+    def ask(self, request: channel.Pull | channel.Push) -> None:
+        """Leaves the buffered steps: their report would hold up the answer."""
+        with self._sending:
+            self._connection.sendall(channel.encode(request))
+
     def publish(self, step: int, metrics: dict[str, float]) -> None:
         self._unsent.put((step, time.time(), metrics))
 

@@ -42,7 +42,7 @@ class Tab:
 
     def __exit__(self, *_):
         self.page.close()
-        assert self.faults == []
+        assert not self.faults, self.faults
 
     def allow(self, pattern):
         """Chromium logs every refused request as an error, also one that the page handles."""
