@@ -31,7 +31,8 @@ class Tab:
         self.page = page = browser.new_page(**options)
         page.set_default_timeout(PATIENCE_MS)
         if signed_in:
-            page.add_init_script(f"sessionStorage.setItem('stepcell.token', {cluster.token!r})")
+            sign_in = f"sessionStorage.setItem('stepcell.token', {cluster.token!r})"
+            page.add_init_script(f"if (location.host) {sign_in}")
         page.on("console", self._console)
         page.on("request", self._request)
         page.on("pageerror", lambda error: self.faults.append(f"uncaught: {error}"))
