@@ -89,6 +89,12 @@ def check_architecture(architecture: Architecture, spec: JobSpec, timeline: Time
             raise SpecError(f"{plan.field}.name", f"{plan.name!r} names two layers")
         if any(t.sharded for t in plan.tensors) and spec.parallel.mode != "hybrid_parallel":
             raise SpecError(f"{plan.field}.shard", "needs `parallel.mode: hybrid_parallel`")
+        # Each rank then has another graph, and MindSpore may order the paths' collectives by it.
+        if plan.shards_both_paths and spec.parallel.shard_optimizer:
+            raise SpecError(
+                f"{plan.field}.shortcut",
+                "with shard_optimizer, only one path of a residual block can have sharded layers",
+            )
         if (
             isinstance(plan.layer, BatchNorm)
             and smallest_pass * plan.repeats * math.prod(plan.input_shape[1:]) == 1

@@ -29,6 +29,13 @@ class LayerPlan:
     repeats: int = 1
     """How many of its rows one data row makes, such as a clip's frames."""
 
+    @property
+    def shards_both_paths(self) -> bool:
+        return all(
+            any(tensor.sharded for plan in _walk(path) for tensor in plan.tensors)
+            for path in (self.branch, self.shortcut)
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:

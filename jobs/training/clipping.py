@@ -123,7 +123,7 @@ class ByUnitRatio(Rule):
         self, gradients: Tensors, norms: Tensor, total: Tensor, settings: Tensors
     ) -> Clipped:
         # The dependency keeps the collectives of sharded norms in one order on all ranks.
-        weight_norms = self.norms([ops.depend(weight, norms) for weight in self.weights])
+        weight_norms = self.norms(self.weights, norms)
         clipped, changed = [], []
         for i in range(len(gradients)):
             gradient, norm, weight_norm = gradients[i], norms[i], weight_norms[i]

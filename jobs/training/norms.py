@@ -37,7 +37,8 @@ class Norms(nn.Cell):
             self.sharded = Tensor(np.array(sharded))
             self.gather = ops.AllGather()
 
-    def construct(self, tensors: Tensors) -> Tensor:
+    def construct(self, tensors: Tensors, after: Tensor | None = None) -> Tensor:
+        """`after` orders the collective. MindSpore can drop a dependency put on a parameter."""
         if self.wide:
             norms = ops.stack([self.of_tensor(tensor) for tensor in tensors])
         else:
@@ -45,7 +46,8 @@ class Norms(nn.Cell):
             norms = _SQRT(ops.stack([_sum_of_squares(tensor) for tensor in tensors]))
         if not self.spans_ranks:
             return norms
-        by_rank = self.gather(norms.expand_dims(0))
+        own = norms.expand_dims(0)
+        by_rank = self.gather(own if after is None else ops.depend(own, after))
         return ops.select(self.sharded, self.of_rows(by_rank.transpose(1, 0)), norms)
 
     def on_any_rank(self, flag: Tensor, after: Tensor) -> Tensor:

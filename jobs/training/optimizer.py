@@ -30,8 +30,13 @@ class UpdateCell(nn.Cell):
         self.updates = nn.CellList(list(updates.values()), auto_prefix=False)
 
     def construct(self, gradients: Tensors, coefficients: Tensors) -> None:
+        # A rule with a collective returns its result, so that all ranks run theirs in one order.
+        earlier = None
         for i in range(len(self.positions)):
-            self.updates[i](gradients[self.positions[i]], coefficients)
+            gradient = gradients[self.positions[i]]
+            if earlier is not None:
+                gradient = ops.depend(gradient, earlier)
+            earlier = self.updates[i](gradient, coefficients)
 
 
 class OwnerBroadcast(nn.Cell):

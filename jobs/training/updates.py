@@ -94,7 +94,7 @@ class LambUpdate(Update):
         self.eps = spec.eps
         self.norms = Norms([trained.sharded] * 2, trained.group)
 
-    def construct(self, gradient: Tensor, coefficients: Tensors) -> None:
+    def construct(self, gradient: Tensor, coefficients: Tensors) -> Tensor:
         lr, first_correction, second_correction = coefficients
         mean = self.exp_avg * self.beta1 + gradient * (1 - self.beta1)
         square = self.exp_avg_sq * self.beta2 + ops.square(gradient) * (1 - self.beta2)
@@ -105,6 +105,7 @@ class LambUpdate(Update):
         ops.assign(self.exp_avg, mean)
         ops.assign(self.exp_avg_sq, square)
         ops.assign(self.weight, self.weight - direction * (self.scaled(lr) * trust))
+        return norms
 
 
 class RmsPropUpdate(Update):

@@ -204,3 +204,19 @@ def test_a_one_hot_target_is_named_as_such(tmp_path):
     resources = Resources(dataset=write_arrays(tmp_path / "one-hot", arrays))
     with pytest.raises(SpecError, match="looks one-hot"):
         plan_job(parse_spec(BASE), resources)
+
+
+def test_a_sharded_optimizer_allows_shards_on_one_path_of_a_block_only(plan):
+    def job(shortcut_is_sharded):
+        dense = {"type": "dense", "units": 10}
+        block = {
+            "type": "residual",
+            "layers": [dense | {"shard": True}],
+            "shortcut": [dense | {"shard": shortcut_is_sharded}],
+        }
+        parallel = {"mode": "hybrid_parallel", "devices": 2, "shard_optimizer": True}
+        return BASE | network("flatten", block) | {"parallel": parallel}
+
+    assert plan(job(False)).parameter_count == 2 * 370
+    with pytest.raises(SpecError, match="only one path"):
+        plan(job(True))
