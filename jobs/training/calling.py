@@ -10,14 +10,14 @@ class QuickCall:
     """
 
     def __init__(self, cell: nn.Cell) -> None:
-        self._cell = cell
+        self.cell = cell
         self._graphs: dict[tuple[object, ...], str] = {}
 
     def __call__(self, *arguments: Tensor) -> Tensor:
         signature = tuple([(argument.shape, argument.dtype) for argument in arguments])
         if graph := self._graphs.get(signature):
             return _cell_graph_executor._graph_executor(arguments, graph)
-        result = self._cell(*arguments)
+        result = self.cell(*arguments)
         # There is none where the operator has switched compiling off, with MS_JIT=0.
-        self._graphs[signature] = getattr(self._cell, "current_phase", "")
+        self._graphs[signature] = getattr(self.cell, "current_phase", "")
         return result

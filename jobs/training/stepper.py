@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from mindspore import Tensor
 
-from jobs.spec.clipping import PercentileClip, clips_before_reduce
+from jobs.spec.clipping import PercentileClip
 from jobs.spec.job import JobSpec
 from jobs.spec.timeline import Timeline
 from jobs.training.calling import QuickCall
@@ -102,14 +102,14 @@ class Stepper:
         return StepResult(metrics=metrics, wishes=Wishes(stop=stop > 0, checkpoint=checkpoint > 0))
 
     def _run_passes(
-        self, cell: QuickCall, step: int, loss_scale: float, settings: list[float]
+        self, call: QuickCall, step: int, loss_scale: float, settings: list[float]
     ) -> list[float]:
         batch_rows = self._timeline.batch_rows(step)
         own_passes = self._feeder.own_passes(batch_rows)
         own_rows = sum(counted for _, counted in own_passes)
         reduce_weight = own_rows / batch_rows if self._spec.parallel.gradients_mean else 1.0
         seed_per_row = self._spec.sens * loss_scale / max(own_rows, 1)
-        if not (self._model.group.size > 1 and clips_before_reduce(self._spec.clip)):
+        if not call.cell.clips_first:
             # Weighting the seed saves a pass over the gradients, and reaches sharded layers too.
             seed_per_row *= reduce_weight
 
@@ -121,7 +121,7 @@ class Stepper:
         rows, counted = own_passes[-1]
         controls = [seed_per_row * counted, counted / batch_rows, 1 / loss_scale, reduce_weight]
         vector = Tensor.from_numpy(np.array(controls + settings, np.float32))
-        report: list[float] = cell(vector, *self._feeder.training(step, rows)).asnumpy().tolist()
+        report: list[float] = call(vector, *self._feeder.training(step, rows)).asnumpy().tolist()
         return report
 
     def _build_cell(self, *, wide_norms: bool) -> QuickCall:
