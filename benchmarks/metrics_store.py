@@ -14,13 +14,15 @@ import httpx
 import numpy as np
 import psutil
 
+from jobs.worker.outbox import MAX_REPORT_STEPS
 from tests.support.cluster import Cluster, digits_spec, eventually
 from tests.support.programs import free_port
 from tests.support.protocol_worker import ProtocolWorker
 
 METRICS = 7
-# MLflow takes at most 1,000 values in a request. A worker sends up to 6,000 steps.
+# MLflow takes at most 1,000 values in a request.
 MLFLOW_BATCH = 1000 // METRICS
+# Only to fill long jobs quickly: a worker closes a report at MAX_REPORT_STEPS.
 FULL_BATCH = 6000
 JSON = {"Content-Type": "application/json"}
 
@@ -127,10 +129,16 @@ def timed(request):
     return time.perf_counter() - start
 
 
+def medians(rounds, *measures):
+    """Each measure's median, with the measures taking turns."""
+    results = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
 def alternating(repeats, *measures):
-    """Each measure's median, after a round of warming up."""
-    rounds = [[measure() for measure in measures] for _ in range(repeats + 1)]
-    return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
+    """The medians after a round of warming up."""
+    medians(1, *measures)
+    return medians(repeats, *measures)
 
 
 def milliseconds(repeats, *requests):
@@ -158,11 +166,11 @@ def against_mlflow(folder, program, steps):
         share = max(steps // 500, MLFLOW_BATCH)
         full, small, mlflow = alternating(
             5,
-            partial(ours.add, 4 * FULL_BATCH, FULL_BATCH),
+            partial(ours.add, 4 * FULL_BATCH, MAX_REPORT_STEPS),
             partial(ours.add, 5 * share, MLFLOW_BATCH),
             partial(theirs.add, share, MLFLOW_BATCH),
         )
-        show("Values/s, largest batches", full, mlflow, f"{full / mlflow:.0f}× as many")
+        show("Values/s, a worker's full reports", full, mlflow, f"{full / mlflow:.0f}× as many")
         show("Values/s, 994 values a request", small, mlflow, f"{small / mlflow:.0f}× as many")
         size, their_size = (
             (database_bytes(path) - before) / (log.last_step * METRICS)

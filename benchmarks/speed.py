@@ -7,7 +7,6 @@ import argparse
 import io
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -22,6 +21,7 @@ import psutil
 
 from benchmarks import metrics_store
 from benchmarks.contenders import workload
+from benchmarks.metrics_store import medians
 from jobs.protocol import Device
 from jobs.worker.environment import trainer_environment
 from tests.support.cluster import ENDED, ROOT, Cluster, digits_spec, eventually
@@ -76,11 +76,6 @@ def contender(name, network, steps, python=sys.executable, env=None):
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout.splitlines()[-1])
     return result | {"start": result["first_step_at"] - began}
-
-
-def medians(rounds, *measures):
-    results = [[measure() for measure in measures] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*results, strict=True)]
 
 
 def show(measure, ours, other, ratio):
