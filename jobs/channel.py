@@ -39,6 +39,7 @@ class Train(JobTask):
     """A checkpoint of another job is one that this job was forked from."""
     device: Device
     """The trainer binds itself to it, and tunes itself for it."""
+    direct_convolutions: bool = False
     rank: int = 0
     rendezvous: Rendezvous | None = None
     """Set when the job has several devices."""

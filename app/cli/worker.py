@@ -33,6 +33,14 @@ def worker(
     cache_gb: Annotated[
         float, Option(envvar="STEPCELL_CACHE_GB", min=0, help="Disk for datasets not in use.")
     ] = WorkerSettings.cache_gb,
+    direct_convolutions: Annotated[
+        bool,
+        Option(
+            "--direct-convolutions",
+            envvar="STEPCELL_DIRECT_CONVOLUTIONS",
+            help="On a CPU, never convolve by Fourier transform.",
+        ),
+    ] = False,
 ) -> None:
     """Offer this host's devices to a service, and train its jobs."""
     from jobs.worker.main import run_worker
@@ -53,6 +61,7 @@ def worker(
             compile_seconds=compile_seconds,
             drain_seconds=drain_seconds,
             cache_gb=cache_gb,
+            direct_convolutions=direct_convolutions,
         )
     )
 

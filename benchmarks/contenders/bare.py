@@ -31,7 +31,7 @@ def build(network, images, labels):
     backend.bind(Device(kind="cpu", index=0, name="bare", threads=len(os.sched_getaffinity(0))))
     if network == "cnn":
         backend.tune_for_convolutions()
-    model = build_model(plan, Group())
+    model = build_model(plan, Group(), allows_fourier=True)
     optimizer = Optimizer(plan.spec, model)
     objective = Objective(model.cell, build_loss(plan.spec), 1).set_train()
     backward = Backward(objective, [each.weight for each in optimizer.trained], accumulates=False)

@@ -42,12 +42,13 @@ def _train(task: Train, code: OwnCode, link: WorkerLink, group: Group) -> Outcom
     with contextlib.closing(batches):
         plan = plan_for_feed(spec, batches.feed)
         convolves = plan.layers is None or any("conv" in each.layer.type for each in plan.layers)
-        if task.device.kind == "cpu" and convolves:
+        on_cpu = task.device.kind == "cpu"
+        if on_cpu and convolves:
             tune_for_convolutions()
         if isinstance(spec.network, PythonNetwork):
             plan, model = build_own_model(code, plan, batches, group)
         else:
-            model = build_model(plan, group)
+            model = build_model(plan, group, allows_fourier=on_cpu and not task.direct_convolutions)
         check_exchange(spec, list(model.tensors.values()), stored=None)
         objective = _objective(code, plan, batches, model)
         objective.set_train(True)

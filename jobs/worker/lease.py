@@ -190,6 +190,7 @@ class LeaseRun:
             spec=assignment.spec,
             allowed_modules=self._host.settings.allowed_modules,
             device=self._devices[0],
+            direct_convolutions=self._host.settings.direct_convolutions,
             folder=self._folder,
             code=await self._fetch_code(),
             dataset=await self._fetch(assignment.dataset),

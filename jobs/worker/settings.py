@@ -24,3 +24,4 @@ class WorkerSettings:
     compile_seconds: float = 1800
     drain_seconds: float = 60
     cache_gb: float = 20
+    direct_convolutions: bool = False

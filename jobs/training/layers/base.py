@@ -22,6 +22,8 @@ class Workbench:
     group: Group
     most_rows: int
     """In any one pass on any device."""
+    allows_fourier: bool = False
+    fourier_layers: list[str] = field(default_factory=list)
     parameters: dict[str, Parameter] = field(default_factory=dict)
     masks: list[DropoutMask] = field(default_factory=list)
 

@@ -8,6 +8,7 @@ from jobs.spec.feed import Shape
 from jobs.spec.layers.spatial import Conv, ConvTranspose, Pool, Windowed
 from jobs.spec.shapes import LayerPlan
 from jobs.training.layers.base import LayerCell, Masks, Workbench
+from jobs.training.layers.fourier import Axis, FourierConv2d, pays_off
 
 
 def _in_2d(values: Shape, height: int = 1) -> Shape:
@@ -35,15 +36,26 @@ class ConvCell(WindowedCell):
         layer = plan.layer
         assert isinstance(layer, Conv)
         self.weight_shape = (*self.weight.shape[:2], *self.kernel)
-        self.convolve = ops.Conv2D(
-            layer.channels,
-            self.kernel,
-            pad_mode="pad",
-            pad=self.padding,
-            stride=_in_2d(layer.per_axis(layer.stride)),
-            dilation=_in_2d(layer.per_axis(layer.dilation)),
-            group=layer.groups,
-        )
+        stride, dilation = (_in_2d(layer.per_axis(n)) for n in (layer.stride, layer.dilation))
+        by_axis = (self.image_shape[2:], self.kernel, self.padding[::2], stride, dilation)
+        axes = tuple(Axis(*axis) for axis in zip(*by_axis, strict=True))
+        if (
+            bench.allows_fourier
+            and layer.groups == 1
+            and pays_off(axes, bench.most_rows, plan.input_shape[0], layer.channels)
+        ):
+            self.convolve = FourierConv2d(axes)
+            bench.fourier_layers.append(plan.name)
+        else:
+            self.convolve = ops.Conv2D(
+                layer.channels,
+                self.kernel,
+                pad_mode="pad",
+                pad=self.padding,
+                stride=stride,
+                dilation=dilation,
+                group=layer.groups,
+            )
 
     def construct(self, x: Tensor, masks: Masks) -> Tensor:
         weight = self.weight.astype(x.dtype).reshape(self.weight_shape)

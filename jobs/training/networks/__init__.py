@@ -1,5 +1,7 @@
 """Builds a job's network. Its cell takes (inputs, dropout masks) and returns float32."""
 
+import logging
+
 import mindspore as ms
 from mindspore import nn
 
@@ -22,8 +24,10 @@ from jobs.training.networks.svoice import SVoiceCell
 from jobs.training.networks.transformer import TransformerCell
 from jobs.training.networks.trn import TrnCell
 
+log = logging.getLogger(__name__)
 
-def build_model(plan: Plan, group: Group) -> Model:
+
+def build_model(plan: Plan, group: Group, *, allows_fourier: bool = False) -> Model:
     spec, architecture = plan.spec, plan.architecture
     assert architecture is not None
     bench = Workbench(
@@ -31,9 +35,16 @@ def build_model(plan: Plan, group: Group) -> Model:
         dtype=getattr(ms, spec.precision.dtype),
         group=group,
         most_rows=len(passes(spec.data.global_batch_size, group.size, spec.accumulate)[0][0]),
+        allows_fourier=allows_fourier and spec.precision.dtype == "float32",
     )
+    cell = _build_cell(spec, architecture, bench)
+    if bench.fourier_layers:
+        log.info(
+            "Convolving by Fourier transform, unless a worker has --direct-convolutions, in: %s",
+            ", ".join(bench.fourier_layers),
+        )
     return Model(
-        cell=_build_cell(spec, architecture, bench),
+        cell=cell,
         tensors={tensor.name: tensor for tensor in architecture.tensors},
         parameters=bench.parameters,
         masks=tuple(bench.masks),

@@ -1,16 +1,17 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
 
 from tests.jobs.training.golden.cases import CASES, arrays, initial_weights
+from tests.support.trainers import DEVICE_KIND
 
 GOLDENS = json.loads((Path(__file__).parent / "golden" / "pytorch.json").read_text())
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_each_step_agrees_with_pytorch(trainer, name):
+def train_and_compare(trainer, name, **task):
     kind, spec = CASES[name]
     golden = GOLDENS[name]
     # Validation compiles two more graphs, and the optimizer and the clip have no part in it.
@@ -21,6 +22,7 @@ def test_each_step_agrees_with_pytorch(trainer, name):
         arrays(kind),
         weights=initial_weights(golden["shapes"]),
         validation=arrays(kind) if validates else None,
+        **task,
     )
 
     for metric, curve in golden["curves"].items():
@@ -29,6 +31,20 @@ def test_each_step_agrees_with_pytorch(trainer, name):
         assert_allclose(result[metric][-1], value, rtol=1e-4, err_msg=metric)
     stored = {name: list(tensor.shape) for name, tensor in result.weights().items()}
     assert stored == {n: shape for n, shape in golden["shapes"].items() if "num_batches" not in n}
+    return result
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "fourier"])
+def test_each_step_agrees_with_pytorch(trainer, name):
+    train_and_compare(trainer, name)
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_both_ways_to_convolve_agree_with_pytorch_and_the_log_says_which_ran(trainer, direct):
+    log = train_and_compare(trainer, "fourier", direct_convolutions=direct).logs[0]
+
+    layers = re.findall(r"Convolving by Fourier transform.* in: (.*)", log)
+    assert layers == ([] if direct or DEVICE_KIND != "cpu" else ["1, 3, 5, 7"])
 
 
 def test_the_golden_runs_clip_some_steps_and_not_others():

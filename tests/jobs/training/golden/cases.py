@@ -56,6 +56,7 @@ def arrays(kind):
         "image_pairs": {"x": floats(2, 4, 5), "y": floats(1, 9, 11)},
         "tokens": {"x": integers(11, 9), "y": integers(3)},
         "tagged_tokens": {"x": integers(11, 5), "y": integers(4, 5)},
+        "long_sequences": {"x": floats(30, 3), "y": integers(4, 30)},
     }[kind]
 
 
@@ -191,6 +192,21 @@ CASES = {
         ),
         loss={"type": "cross_entropy", "label_smoothing": 0.1},
     ),
+    "fourier": case(
+        "images",
+        network=layers(
+            {"type": "conv2d", "channels": 24, "kernel": 1},
+            {"type": "conv2d", "channels": 32, "kernel": [5, 4], "padding": [2, 3]},
+            "tanh",
+            {"type": "conv2d", "channels": 24, "kernel": 5, "padding": 4, "dilation": [2, 1]},
+            "tanh",
+            {"type": "conv2d", "channels": 16, "kernel": 7, "stride": [1, 2], "padding": 2},
+            {"type": "reshape", "shape": [-1, 72]},
+            {"type": "conv1d", "channels": 32, "kernel": 21, "padding": 3},
+            "global_avg_pool",
+            dense(3),
+        ),
+    ),
     "conv2d_transpose": case(
         "image_pairs",
         network=layers(
@@ -232,6 +248,11 @@ CASES = {
             dense(3),
         ),
         optimizer={"type": "sgd", "lr": 0.5},
+    ),
+    "labels-by-the-hundred": case(
+        "long_sequences",
+        network=layers(dense(4)),
+        loss={"type": "cross_entropy", "label_smoothing": 0.1},
     ),
     "lstm-sequence": case(
         "tagged_tokens",
