@@ -17,15 +17,26 @@ _DECIBELS = 10 / math.log(10)
 _TINY = 1e-8
 
 
+@ms.constexpr  # type: ignore[untyped-decorator]
+def _ones(count: int) -> Tensor:
+    return Tensor(np.ones(count, np.float32))
+
+
 class CrossEntropy(nn.Cell):
     def __init__(self, spec: specs.CrossEntropy) -> None:
         super().__init__()
         self.smoothing = spec.label_smoothing
         self.log_softmax = ops.LogSoftmax()
+        self.of_each, self.of_all = ops.NLLLoss("none"), ops.NLLLoss("mean")
 
     def construct(self, output: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
         log_odds = self.log_softmax(output.reshape(-1, output.shape[-1]))
-        loss = -ops.gather_elements(log_odds, 1, target.reshape(-1, 1)).mean()
+        arguments = (log_odds, target.reshape(-1), _ones(output.shape[-1]))
+        # The operator's own mean saves launching several others, but drifts over many rows.
+        if log_odds.shape[0] <= 256:
+            loss = self.of_all(*arguments)[0]
+        else:
+            loss = self.of_each(*arguments)[0].mean()
         if self.smoothing:
             loss = loss * (1 - self.smoothing) - log_odds.mean() * self.smoothing
         return loss
