@@ -25,6 +25,8 @@ def bind(device: Device) -> None:
         if device.threads:
             # Sums are split by thread, so only a fixed count gives the same bits every time.
             ms.device_context.cpu.op_tuning.threads_num(device.threads)
+        if tunables := os.environ.get("GLIBC_TUNABLES"):
+            log.info("Allocating memory with GLIBC_TUNABLES=%s", tunables)
     elif getattr(ms.device_context, device.kind).is_available():
         ms.set_device(_TARGETS[device.kind], 0)
     else:

@@ -178,6 +178,15 @@ def test_a_slot_sets_threads_unless_the_operator_did(monkeypatch):
     assert (environment["OMP_NUM_THREADS"], environment["MKL_NUM_THREADS"]) == ("3", "7")
 
 
+def test_only_a_cpu_slot_asks_for_huge_pages_and_the_operator_has_the_last_word(monkeypatch):
+    cpu, gpu = (Device(kind=kind, index=0, name=kind) for kind in ("cpu", "gpu"))
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    assert trainer_environment(cpu)["GLIBC_TUNABLES"] == "glibc.malloc.hugetlb=1"
+    assert "GLIBC_TUNABLES" not in trainer_environment(gpu)
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=0")
+    assert trainer_environment(cpu)["GLIBC_TUNABLES"] == "glibc.malloc.hugetlb=0"
+
+
 def test_a_trainer_gets_no_credentials(monkeypatch):
     for name in ("TOKEN", "ADMIN_TOKEN", "DATABASE_URL", "STORE_URL"):
         monkeypatch.setenv(f"STEPCELL_{name}", "hush")
