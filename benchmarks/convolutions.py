@@ -1,12 +1,15 @@
 """Times Fourier against direct convolution, forward and backward, to check `fourier.pays_off`.
 
-python -m benchmarks.convolutions [SHAPES]
+python -m benchmarks.convolutions [--shapes 100] [--seed 1]
+
+The constants in `pays_off` were fitted to seed 0.
 """
 
+import argparse
 import os
 import random
-import sys
 import time
+from itertools import islice
 
 import mindspore as ms
 import numpy as np
@@ -45,9 +48,9 @@ def timer(convolve, *arguments):
     return seconds
 
 
-def shapes():
+def shapes(seed):
     """Layers of 10 million to 2 billion multiplications."""
-    choose = random.Random(0).choice
+    choose = random.Random(seed).choice
     while True:
         rows, inputs = choose([4, 16, 64, 128]), choose([1, 3, 8, 16, 32, 64, 128, 256])
         outputs, kernel = choose([8, 16, 32, 64, 128, 256]), choose([1, 3, 3, 3, 5, 5, 7])
@@ -58,11 +61,15 @@ def shapes():
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
     backend.bind(Device(kind="cpu", index=0, name="bench", threads=len(os.sched_getaffinity(0))))
     backend.tune_for_convolutions()
     normal, gains = np.random.default_rng(0).standard_normal, {True: [], False: []}
     print("rows inputs outputs size kernel stride direct_ms fourier_ms chosen")
-    for _, (axis, rows, inputs, outputs) in zip(range(int([*sys.argv, 100][1])), shapes()):
+    for axis, rows, inputs, outputs in islice(shapes(options.seed), options.shapes):
         x = Tensor(normal((rows, inputs, axis.size, axis.size), np.float32))
         weight = Tensor(normal((outputs, inputs, axis.kernel, axis.kernel), np.float32))
         conv = ops.Conv2D(outputs, axis.kernel, 1, "pad", axis.padding, axis.stride)

@@ -1,14 +1,11 @@
 """Training speed through the API, side by side with its rivals. `make bench` runs it.
 
-python -m benchmarks.speed --rivals VENV [--rounds 5] [PART ...]
+python -m benchmarks.speed --rivals VENV [--rounds 3] [PART ...]
 """
 
 import argparse
 import io
-import json
 import os
-import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from datetime import datetime
@@ -22,19 +19,18 @@ import psutil
 from benchmarks import metrics_store
 from benchmarks.contenders import workload
 from benchmarks.metrics_store import medians
+from benchmarks.turns import Job, Script, take_turns
 from jobs.protocol import Device
 from jobs.worker.environment import trainer_environment
-from tests.support.cluster import ENDED, ROOT, Cluster, digits_spec, eventually
+from tests.support.cluster import ENDED, Cluster, digits_spec, eventually
 
 CORES = len(os.sched_getaffinity(0))
-STEPS = {"mlp": 3000, "cnn": 100}
-# The stock script's convolutions take seconds a step on AVX-512.
-STOCK_STEPS = {"mlp": 800, "cnn": 30}
+TURNS = 5
 
 
 @contextmanager
 def serving(*flags, **worker):
-    with TemporaryDirectory() as folder, Cluster(folder) as cluster:
+    with TemporaryDirectory() as folder, Cluster(folder, lease_seconds=600) as cluster:
         cluster.add_worker(*flags, **worker)
         images, labels = workload.fashion()
         np.savez(archive := io.BytesIO(), x=images, y=labels)
@@ -64,41 +60,34 @@ def follow(cluster, spec, pause):
     return submitted, np.array(done), np.array([seen for _, seen in times])
 
 
-def job_rate(cluster, spec):
-    return workload.rate(follow(cluster, spec, pause=1)[1])
-
-
-def contender(name, network, steps, python=sys.executable, env=None):
-    wait_for_quiet()
-    began = time.time()
-    command = [python, "-m", f"benchmarks.contenders.{name}", network, str(steps)]
-    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout.splitlines()[-1])
-    return result | {"start": result["first_step_at"] - began}
-
-
 def show(measure, ours, other, ratio):
     print(f"| {measure} | {ours} | {other} | {ratio} |", flush=True)
 
 
-def throughput(network, options):
-    def rate(*arguments, **keywords):
-        return lambda: contender(*arguments, **keywords)["rate"]
+def in_turns(options, *starts):
+    """A process can be a tenth faster than its twin for life, so each round starts new ones."""
+    wait_for_quiet()
+    return np.hstack([take_turns(TURNS, *starts) for _ in range(options.rounds)])
 
-    steps, slot = STEPS[network], Device(kind="cpu", index=0, name="bare", threads=CORES)
+
+def compare(measure, ours, rival, theirs):
+    low, ratio, high = np.percentile(ours / theirs, [25, 50, 75])
+    ratios = f"{ratio:.3f}× (quartiles {low:.2f}, {high:.2f})"
+    show(measure, f"{np.median(ours):.2f}", f"{rival}: {np.median(theirs):.2f}", ratios)
+
+
+def throughput(network, options):
+    slot = Device(kind="cpu", index=0, name="bare", threads=CORES)
     with serving(threads=CORES) as cluster:
-        ours, bare, stock, pytorch = medians(
-            options.rounds,
-            partial(job_rate, cluster, workload.job_spec(network, steps)),
-            rate("bare", network, steps, env=trainer_environment(slot)),
-            rate("stock", network, STOCK_STEPS[network]),
-            rate("pytorch", network, steps, python=options.rivals / "bin" / "python"),
+        bare, ours, pytorch, stock = in_turns(
+            options,
+            partial(Script, "bare", network, env=trainer_environment(slot)),
+            partial(Job, cluster, workload.job_spec(network, 1)),
+            partial(Script, "pytorch", network, python=options.rivals / "bin" / "python"),
+            partial(Script, "stock", network),
         )
-    measure = f"Steps/s, {network.upper()}"
-    show(measure, f"{ours:.1f}", f"stock script: {stock:.1f}", f"{ours / stock:.2f}×")
-    show(measure, f"{ours:.1f}", f"PyTorch: {pytorch:.1f}", f"{ours / pytorch:.2f}×")
-    show(measure, f"{ours:.1f}", f"bare loop: {bare:.1f}", f"costs {1 - ours / bare:.1%}")
+    for rival, theirs in ("stock script", stock), ("PyTorch", pytorch), ("bare loop", bare):
+        compare(f"Steps/s, {network.upper()}", ours, rival, theirs)
 
 
 def latency(options):
@@ -106,10 +95,14 @@ def latency(options):
         submitted, _, seen = follow(cluster, workload.job_spec("mlp", 500), pause=0.05)
         return seen[0] - submitted
 
+    def first_step():
+        wait_for_quiet()
+        script = Script("stock", "mlp")
+        script.finish()
+        return script.seconds_to_first_step
+
     with serving(threads=CORES) as cluster:
-        ours, stock = medians(
-            options.rounds, first_loss, lambda: contender("stock", "mlp", 20)["start"]
-        )
+        ours, stock = medians(options.rounds, first_loss, first_step)
         _, done, seen = follow(cluster, workload.job_spec("mlp", 10_000), pause=0.02)
     show("Seconds to the first loss", f"{ours:.2f}", f"stock: {stock:.2f}", f"{ours / stock:.2f}×")
     median, high, longest = 1000 * np.percentile(seen - done, [50, 99, 100])
@@ -118,36 +111,29 @@ def latency(options):
 
 
 def ranks(options):
-    spec = workload.job_spec("cnn", 30, batch=256)
-    with serving("--label=slots=two", slots=2, threads=CORES // 2) as cluster:
-        # MindSpore runs two threads at least, so a lone rank must be held to its share of cores.
-        cluster.add_worker("--label=slots=one", threads=CORES // 2)
-        pair = {"parallel": {"devices": 2}, "worker_labels": {"slots": "two"}}
-        two, one = medians(
-            options.rounds,
-            partial(job_rate, cluster, spec | pair),
-            partial(job_rate, cluster, spec | {"worker_labels": {"slots": "one"}}),
+    spec = workload.job_spec("cnn", 1, batch=256)
+    # MindSpore runs two threads at least, so a lone rank must be held to its share of cores.
+    with serving(slots=2, threads=CORES // 2) as pair, serving(threads=CORES // 2) as lone:
+        two, one = in_turns(
+            options,
+            partial(Job, pair, spec | {"parallel": {"devices": 2}}),
+            partial(Job, lone, spec),
         )
-    show(
-        "Steps/s, CNN, batch 256, 2 ranks", f"{two:.2f}", f"1 rank: {one:.2f}", f"{two / one:.2f}×"
-    )
+    compare("Steps/s, CNN, batch 256, 2 ranks", two, "1 rank", one)
 
 
 def exchange(options):
-    spec = workload.job_spec("cnn", 300) | {"network": {"type": "lenet"}}
+    spec = workload.job_spec("cnn", 1) | {"network": {"type": "lenet"}}
     window = {"weights": "lenet", "pull": ["*"], "push": ["*"], "every_steps": 1}
-    with serving(threads=CORES) as cluster:
-        start = cluster.train(spec | {"stop": {"steps": 1}})["id"]
-        model = cluster.call("GET", f"/v1/jobs/{start}/model").content
+    with serving(threads=CORES) as cluster, serving(threads=CORES) as other:
+        model = cluster.call("GET", f"/v1/jobs/{cluster.train(spec)['id']}/model").content
         cluster.call("PUT", "/v1/weights/lenet", content=model)
-        rates = medians(
-            options.rounds,
-            partial(job_rate, cluster, spec | {"exchange": window}),
-            partial(job_rate, cluster, spec),
+        ours, alone = 1000 / in_turns(
+            options, partial(Job, cluster, spec | {"exchange": window}), partial(Job, other, spec)
         )
-    ours, alone = (1000 / rate for rate in rates)
     measure = "ms a step, LeNet, pulling and pushing all of it"
-    show(measure, f"{ours:.1f}", f"without: {alone:.1f}", f"adds {ours - alone:.1f} ms")
+    added = f"adds {np.median(ours - alone):.1f} ms"
+    show(measure, f"{np.median(ours):.1f}", f"without: {np.median(alone):.1f}", added)
 
 
 def memory(options):
@@ -179,7 +165,7 @@ def scale(options):
         metrics_store.against_a_tenth(Path(folder), jobs=10_000, steps=10_000_000)
 
 
-PARTS = {name: partial(throughput, name) for name in STEPS} | {
+PARTS = {name: partial(throughput, name) for name in workload.LAYERS} | {
     part.__name__: part for part in (latency, ranks, exchange, store, scale, memory)
 }
 
@@ -188,7 +174,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--rivals", type=lambda path: Path(path).absolute(), required=True)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")

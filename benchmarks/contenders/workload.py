@@ -1,13 +1,16 @@
 """What every contender trains, and how it is timed. Needs only NumPy.
 
-A contender is run as `python -m benchmarks.contenders.NAME mlp|cnn STEPS`. It prints when its first
-step was done, and its steps per second after warming up.
+A contender is run as `python -m benchmarks.contenders.NAME mlp|cnn`. Once warmed up, it prints when
+its first step was done; at SIGTERM, it prints when each was.
 """
 
 import gzip
 import json
+import math
 import os
+import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -67,18 +70,17 @@ def shuffled_batches(images, labels):
 
 def run(train):
     """`train(network, images, labels)` yields the loss of each step, without end."""
-    network, steps = sys.argv[1], int(sys.argv[2])
     began = time.time()
     images, labels = fashion()
     # stepcell unpacks a dataset once, at its upload, so no contender is charged for that.
     unpacking = time.time() - began
-    losses, times = train(network, images, labels), []
-    for _ in range(steps):
-        assert np.isfinite(next(losses))
+    times, stop = [], threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    for loss in train(sys.argv[1], images, labels):
+        assert math.isfinite(loss)
         times.append(time.time())
-    print(json.dumps({"first_step_at": times[0] - unpacking, "rate": rate(times)}), flush=True)
-    os._exit(0)
-
-
-def rate(times):
-    return (len(times) - WARM_UP_STEPS - 1) / (times[-1] - times[WARM_UP_STEPS])
+        if len(times) == WARM_UP_STEPS:
+            print(times[0] - unpacking, flush=True)
+        if stop.is_set():
+            print(json.dumps(times), flush=True)
+            os._exit(0)
