@@ -40,6 +40,8 @@ class Train(JobTask):
     device: Device
     """The trainer binds itself to it, and tunes itself for it."""
     direct_convolutions: bool = False
+    core: int | None = None
+    """Where to keep all the trainer's threads."""
     rank: int = 0
     rendezvous: Rendezvous | None = None
     """Set when the job has several devices."""

@@ -41,6 +41,14 @@ def worker(
             help="On a CPU, never convolve by Fourier transform.",
         ),
     ] = False,
+    unpinned_ranks: Annotated[
+        bool,
+        Option(
+            "--unpinned-ranks",
+            envvar="STEPCELL_UNPINNED_RANKS",
+            help="Never keep a job's CPU ranks on one core each.",
+        ),
+    ] = False,
 ) -> None:
     """Offer this host's devices to a service, and train its jobs."""
     from jobs.worker.main import run_worker
@@ -62,6 +70,7 @@ def worker(
             drain_seconds=drain_seconds,
             cache_gb=cache_gb,
             direct_convolutions=direct_convolutions,
+            unpinned_ranks=unpinned_ranks,
         )
     )
 

@@ -40,6 +40,8 @@ def serve(task: channel.ToTrainer, link: WorkerLink) -> Outcome:
             backend.bind(device)
             if task.rendezvous:
                 group.join(device, task.rendezvous, size=size, rank=task.rank)
+            if task.core is not None:
+                backend.pin(task.core)
             return train(task, link, group.Group(task.rank, size))
         case channel.Export():
             # Training has no use for ONNX, which takes a while to import.

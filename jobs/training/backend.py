@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import mindspore as ms
@@ -41,6 +42,19 @@ def bind(device: Device) -> None:
 def bind_as_scheduler(device: Device) -> None:
     """A group's scheduler must name its ranks' back end, but uses no device."""
     ms.set_device(_TARGETS[device.kind])
+
+
+def pin(core: int) -> None:
+    """Threads that start later inherit it."""
+    try:
+        os.sched_setaffinity(0, {core})
+    except OSError as error:
+        log.info("Could not keep to core %d: %s", core, error.strerror)
+        return
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), {core})
+    log.info("Keeping to core %d, unless a worker has --unpinned-ranks", core)
 
 
 def tune_for_convolutions(cpuinfo: Path = Path("/proc/cpuinfo")) -> None:

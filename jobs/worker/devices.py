@@ -6,7 +6,7 @@ import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pynvml
 
@@ -50,6 +50,15 @@ def cpu_slots(count: int) -> list[Device]:
 def usable_cores() -> int:
     cores, quota = len(os.sched_getaffinity(0)), cgroups.cpu_quota()
     return cores if quota is None else max(1, min(cores, int(quota)))
+
+
+def cores_of_their_own(ranks: Sequence[Device]) -> dict[Device, int]:
+    """MindSpore runs two threads at least, so ranks that fill every core get in each other's way
+    unless each keeps to one. Any other job gains more from being free to move."""
+    cores = sorted(os.sched_getaffinity(0))
+    if 1 < len(ranks) == len(cores) and ranks[0].kind == "cpu":
+        return dict(zip(ranks, cores, strict=True))
+    return {}
 
 
 def find_gpus() -> list[Device]:

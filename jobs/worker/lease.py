@@ -24,7 +24,7 @@ from jobs.protocol import (
 from jobs.worker import outcomes
 from jobs.worker.cache import FileCache
 from jobs.worker.checkpoints import CheckpointUploads
-from jobs.worker.devices import cpu_slots, usable_cores
+from jobs.worker.devices import cores_of_their_own, cpu_slots, usable_cores
 from jobs.worker.folder import WorkerFolder
 from jobs.worker.group import Group
 from jobs.worker.lease_api import LeaseApi, LeaseGone, Refused
@@ -207,9 +207,11 @@ class LeaseRun:
                 host = self._host.address if self._spans_hosts else "127.0.0.1"
                 rendezvous = await group.coordinate(self._devices[0], host)
                 self._outbox.add(rendezvous)
+        cores = {} if self._host.settings.unpinned_ranks else cores_of_their_own(self._devices)
         for placement, trainer in zip(assignment.placements, trainers, strict=True):
-            seat = {"rank": placement.rank, "device": placement.device, "rendezvous": rendezvous}
-            trainer.send(task.model_copy(update=seat))
+            device = placement.device
+            seat = {"rank": placement.rank, "device": device, "core": cores.get(device)}
+            trainer.send(task.model_copy(update=seat | {"rendezvous": rendezvous}))
             tasks.create_task(group.follow(trainer, placement.rank))
         await group.stepping.wait()
         self._host.pool.refill()

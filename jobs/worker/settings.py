@@ -25,3 +25,4 @@ class WorkerSettings:
     drain_seconds: float = 60
     cache_gb: float = 20
     direct_convolutions: bool = False
+    unpinned_ranks: bool = False

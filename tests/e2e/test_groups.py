@@ -93,3 +93,28 @@ def test_a_failing_rank_ends_its_group_and_gives_the_job_its_error(cluster):
     assert not any(process.is_running() for process in busy)
     lines = cluster.items(job_id, "logs")
     assert {line["rank"] for line in lines if line["text"] == "reading rows"} == {0, 1}
+
+
+def test_ranks_that_fill_the_cores_keep_to_one_each_with_the_same_result(tmp_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        missing("pinning needs two cores")
+    spec, pinned, curves = digits_spec(parallel=TWO, stop={"steps": 10**8}), [], []
+    with Cluster(tmp_path) as cluster:
+        for flags in ((), ("--unpinned-ranks",)):
+            worker = cluster.add_worker(*flags, slots=2)
+            job_id = cluster.submit(spec)
+            cluster.wait(job_id, lambda job: job["step"] >= 20)
+            cores = sorted(
+                sorted(set().union(*(os.sched_getaffinity(each.id) for each in rank.threads())))
+                for rank in worker.trainers()
+            )
+            said = sum("Keeping to core" in line["text"] for line in cluster.items(job_id, "logs"))
+            pinned.append((cores, said, sorted(os.sched_getaffinity(worker.process.pid))))
+            curves.append(cluster.losses(job_id)[:20])
+            cluster.act(job_id, "cancel")
+            assert worker.stop() == 0
+
+    (cores, said, offered), (free_cores, free_said, free_offered) = pinned
+    assert (cores, said) == ([[core] for core in offered], 2)
+    assert (free_cores, free_said) == ([free_offered] * 2, 0)
+    assert curves[0] == curves[1]

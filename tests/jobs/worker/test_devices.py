@@ -136,6 +136,17 @@ def test_cpu_slots_share_the_usable_cores_equally(monkeypatch, quota, slots, thr
 
 
 @pytest.mark.parametrize(
+    ("cores", "kind", "ranks", "pinned"),
+    [({4, 6}, "cpu", 2, [4, 6]), ({4, 6}, "gpu", 2, []), ({4}, "cpu", 1, []), ({4}, "cpu", 2, [])]
+    + [({4, 5, 6}, "cpu", ranks, []) for ranks in (1, 2, 4)],
+)
+def test_only_cpu_ranks_that_fill_the_cores_get_one_each(monkeypatch, cores, kind, ranks, pinned):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: cores)
+    held = [Device(kind=kind, index=index, name=kind) for index in range(ranks)]
+    assert list(devices.cores_of_their_own(held).values()) == pinned
+
+
+@pytest.mark.parametrize(
     "files",
     [
         {
