@@ -30,6 +30,7 @@ from app.workers import protocol_routes
 from app.workers import routes as worker_routes
 
 ROUTERS = (
+    protocol_routes.router,  # Routes are tried in order, and most requests are reports.
     job_routes.router,
     result_routes.router,
     metric_routes.router,
@@ -39,7 +40,6 @@ ROUTERS = (
     code_routes.router,
     token_routes.router,
     worker_routes.router,
-    protocol_routes.router,
     probes.router,
     monitoring_routes.router,
     dashboard_routes.router,

@@ -5,7 +5,7 @@ from secrets import compare_digest
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from app.auth import needs
@@ -15,6 +15,12 @@ from app.problems import Problem
 from app.store import release
 from app.workers.tables import QUEUE, StoredLease, worker_topic
 from jobs.protocol import LEASE_TOKEN_HEADER
+
+# Built once: every report runs them, and building takes longer than running.
+_named = StoredLease.id == bindparam("lease")
+_LEASE = select(StoredLease).where(_named).execution_options(populate_existing=True)
+_JOB = select(Job).where(Job.id == select(StoredLease.job_id).where(_named).scalar_subquery())
+_LOCKED_JOB = _JOB.with_for_update().execution_options(populate_existing=True)
 
 
 def lease_router() -> APIRouter:
@@ -38,14 +44,10 @@ class LeaseKey:
         self, session: Session, *, lock: bool = False, ended_too: bool = False
     ) -> tuple[StoredLease, Job]:
         """The lease and its job, or a 409. With `lock`, it cannot end during the transaction."""
-        lease = session.get(StoredLease, self.id)
-        if lease is None or not compare_digest(lease.token.encode(), self.token.encode()):
+        job = session.scalar(_LOCKED_JOB if lock else _JOB, {"lease": self.id})
+        lease = session.scalar(_LEASE, {"lease": self.id})
+        if not (job and lease and compare_digest(lease.token.encode(), self.token.encode())):
             raise lease_gone()
-        job = session.get(Job, lease.job_id, with_for_update=lock or None)
-        if job is None:
-            raise lease_gone()
-        if lock:
-            session.refresh(lease)
         if not lease.active and not ended_too:
             raise lease_gone()
         return lease, job
