@@ -1,25 +1,25 @@
 """Times Fourier against direct convolution, forward and backward, to check `fourier.pays_off`.
 
 python -m benchmarks.convolutions [--shapes 100] [--seed 1]
-
-The constants in `pays_off` were fitted to seed 0.
 """
 
 import argparse
+import math
 import os
 import random
 import time
+from dataclasses import astuple
 from itertools import islice
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, nn
 
 from benchmarks.metrics_store import medians
 from jobs.protocol import Device
 from jobs.training import backend
 from jobs.training.calling import QuickCall
-from jobs.training.layers.fourier import Axis, FourierConv2d, pays_off
+from jobs.training.layers.fourier import Axis, FourierConv2d, direct_conv2d, pays_off
 
 
 class BothPasses(nn.Cell):
@@ -54,10 +54,13 @@ def shapes(seed):
     while True:
         rows, inputs = choose([4, 16, 64, 128]), choose([1, 3, 8, 16, 32, 64, 128, 256])
         outputs, kernel = choose([8, 16, 32, 64, 128, 256]), choose([1, 3, 3, 3, 5, 5, 7])
-        size, stride = choose([4, 8, 14, 16, 28, 32, 64]), choose([1, 1, 1, 2])
-        if 1e7 < rows * inputs * outputs * (kernel * size / stride) ** 2 < 2e9:
-            axis = Axis(size=size, kernel=kernel, padding=kernel // 2, stride=stride, dilation=1)
-            yield axis, rows, inputs, outputs
+        size, stride = choose([4, 8, 14, 16, 28, 32, 64, 128]), choose([1, 1, 1, 2])
+        height = width = Axis(size, kernel, kernel // 2, stride, 1)
+        if choose([False, False, True]):  # A conv1d, whose kernels tend to be longer.
+            height, width = Axis(1, 1, 0, 1, 1), Axis(size, 3 * kernel, 3 * kernel // 2, stride, 1)
+        per_channel = math.prod(axis.kernel * len(axis.starts) for axis in (height, width))
+        if 1e7 < rows * inputs * outputs * per_channel < 2e9:
+            yield (height, width), rows, inputs, outputs
 
 
 def main():
@@ -69,16 +72,15 @@ def main():
     backend.tune_for_convolutions()
     normal, gains = np.random.default_rng(0).standard_normal, {True: [], False: []}
     print("rows inputs outputs size kernel stride direct_ms fourier_ms chosen")
-    for axis, rows, inputs, outputs in islice(shapes(options.seed), options.shapes):
-        x = Tensor(normal((rows, inputs, axis.size, axis.size), np.float32))
-        weight = Tensor(normal((outputs, inputs, axis.kernel, axis.kernel), np.float32))
-        conv = ops.Conv2D(outputs, axis.kernel, 1, "pad", axis.padding, axis.stride)
-        direct, fourier = medians(
-            5, timer(conv, x, weight), timer(FourierConv2d((axis, axis)), x, weight)
-        )
-        chosen = pays_off((axis, axis), rows, inputs, outputs)
+    for axes, rows, inputs, outputs in islice(shapes(options.seed), options.shapes):
+        size, kernel, _, stride, _ = zip(*map(astuple, axes), strict=True)
+        x = Tensor(normal((rows, inputs, *size), np.float32))
+        weight = Tensor(normal((outputs, inputs, *kernel), np.float32))
+        ways = direct_conv2d(axes, outputs), FourierConv2d(axes)
+        direct, fourier = medians(5, *(timer(way, x, weight) for way in ways))
+        chosen = pays_off(axes, rows, inputs, outputs)
         gains[chosen].append(direct / fourier)
-        shape = (rows, inputs, outputs, axis.size, axis.kernel, axis.stride)
+        shape = (rows, inputs, outputs, size, kernel, stride)
         print(*shape, f"{direct * 1000:.2f} {fourier * 1000:.2f}", chosen, flush=True)
     for chosen, each in gains.items():
         least, median, most = np.percentile(each, [0, 50, 100])

@@ -19,6 +19,8 @@ _MULTIPLICATIONS_PER_STORED_VALUE = 30
 _REQUIRED_GAIN = 1.15
 # Larger spectra gain little, and would add much to the memory that a job needs.
 _MOST_SPECTRUM_VALUES = 2**25
+# An axis's matrices grow with the square of its length.
+_LONGEST_PERIOD = 144
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,26 @@ class Axis:
         return signal, taps, rows(cos - sin, cos + sin, sin)
 
 
+def direct_conv2d(axes: Sequence[Axis], channels: int, groups: int = 1) -> ops.Conv2D:
+    height, width = axes
+    return ops.Conv2D(
+        channels,
+        (height.kernel, width.kernel),
+        pad_mode="pad",
+        pad=(height.padding, height.padding, width.padding, width.padding),
+        stride=(height.stride, width.stride),
+        dilation=(height.dilation, width.dilation),
+        group=groups,
+    )
+
+
 def pays_off(axes: Sequence[Axis], rows: int, inputs: int, outputs: int) -> bool:
     """Estimates a forward and a backward pass, in multiplications, against im2col's."""
     height, width = axes
     products, storing = height.products * width.products, _MULTIPLICATIONS_PER_STORED_VALUE
     if products * (rows * inputs + rows * outputs + inputs * outputs) > _MOST_SPECTRUM_VALUES:
+        return False
+    if max(height.period, width.period) > _LONGEST_PERIOD:
         return False
 
     def transform(high: int, wide: int) -> int:
@@ -86,6 +103,17 @@ def pays_off(axes: Sequence[Axis], rows: int, inputs: int, outputs: int) -> bool
     return fourier * _REQUIRED_GAIN < 3 * unfolded * (outputs + storing)
 
 
+class _ExactZeros(nn.Cell):
+    """Rounding leaves noise where a window holds only zeros, and a ReLU would pass gradient there.
+    Removing it corrects the value, not the function, so the gradient goes through untouched."""
+
+    def construct(self, y: Tensor, occupied: Tensor) -> Tensor:
+        return y * occupied
+
+    def bprop(self, y: Tensor, occupied: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, ...]:
+        return dout, ops.zeros_like(occupied)
+
+
 class FourierConv2d(nn.Cell):
     """Takes the arguments of `ops.Conv2D`, in float32 and without groups."""
 
@@ -98,12 +126,25 @@ class FourierConv2d(nn.Cell):
         self.last_axis_first = ops.MatMul(transpose_b=True)
         self.first_axis_last = ops.MatMul(transpose_a=True)
         self.mix_channels = ops.BatchMatMul(transpose_b=True)
+        height, width = axes
+        self.window = Tensor(np.ones((1, 1, height.kernel, width.kernel), np.float32))
+        self.sum_windows = direct_conv2d(axes, 1)
+        self.exact_zeros = _ExactZeros()
 
     def construct(self, x: Tensor, weight: Tensor) -> Tensor:
         y = self.mix_channels(self.spectra(x, self.signal), self.spectra(weight, self.taps))
         for matrix in self.inverse:
             y = self.first_axis_last(y.reshape(matrix.shape[0], -1), matrix)
-        return y.reshape(x.shape[0], weight.shape[0], -1, self.inverse[1].shape[1])
+        y = y.reshape(x.shape[0], weight.shape[0], -1, self.inverse[1].shape[1])
+        return self.exact_zeros(y, ops.stop_gradient(self.occupied(x)))
+
+    def occupied(self, x: Tensor) -> Tensor:
+        """1 for each window that holds anything but zeros, else 0."""
+        rows, channels, height, width = x.shape
+        # Faster than a sum over the channels' axis.
+        total = ops.bmm(ops.ones((rows, 1, channels), x.dtype), x.abs().reshape(rows, channels, -1))
+        sums = self.sum_windows(total.reshape(rows, 1, height, width), self.window)
+        return (sums != 0).astype(x.dtype)
 
     def spectra(self, planes: Tensor, matrices: tuple[Tensor, Tensor]) -> Tensor:
         """[a, b, height, width] becomes [products, a, b]."""

@@ -8,7 +8,7 @@ from jobs.spec.feed import Shape
 from jobs.spec.layers.spatial import Conv, ConvTranspose, Pool, Windowed
 from jobs.spec.shapes import LayerPlan
 from jobs.training.layers.base import LayerCell, Masks, Workbench
-from jobs.training.layers.fourier import Axis, FourierConv2d, pays_off
+from jobs.training.layers.fourier import Axis, FourierConv2d, direct_conv2d, pays_off
 
 
 def _in_2d(values: Shape, height: int = 1) -> Shape:
@@ -47,15 +47,7 @@ class ConvCell(WindowedCell):
             self.convolve = FourierConv2d(axes)
             bench.fourier_layers.append(plan.name)
         else:
-            self.convolve = ops.Conv2D(
-                layer.channels,
-                self.kernel,
-                pad_mode="pad",
-                pad=self.padding,
-                stride=stride,
-                dilation=dilation,
-                group=layer.groups,
-            )
+            self.convolve = direct_conv2d(axes, layer.channels, layer.groups)
 
     def construct(self, x: Tensor, masks: Masks) -> Tensor:
         weight = self.weight.astype(x.dtype).reshape(self.weight_shape)

@@ -34,17 +34,26 @@ def train_and_compare(trainer, name, **task):
     return result
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "fourier"])
+@pytest.mark.parametrize("name", [name for name in CASES if "fourier" not in name])
 def test_each_step_agrees_with_pytorch(trainer, name):
     train_and_compare(trainer, name)
 
 
-@pytest.mark.parametrize("direct", [False, True])
-def test_both_ways_to_convolve_agree_with_pytorch_and_the_log_says_which_ran(trainer, direct):
-    log = train_and_compare(trainer, "fourier", direct_convolutions=direct).logs[0]
+@pytest.mark.parametrize(
+    ("name", "direct", "by_fourier"),
+    [
+        ("fourier", False, ["1, 3, 5, 7"]),
+        ("fourier", True, []),
+        ("fourier-on-blanks", False, ["unbiased_b, unbiased_c"]),
+    ],
+)
+def test_both_ways_to_convolve_agree_with_pytorch_and_the_log_says_which_ran(
+    trainer, name, direct, by_fourier
+):
+    log = train_and_compare(trainer, name, direct_convolutions=direct).logs[0]
 
     layers = re.findall(r"Convolving by Fourier transform.* in: (.*)", log)
-    assert layers == ([] if direct or DEVICE_KIND != "cpu" else ["1, 3, 5, 7"])
+    assert layers == (by_fourier if DEVICE_KIND == "cpu" else [])
 
 
 def test_the_golden_runs_clip_some_steps_and_not_others():

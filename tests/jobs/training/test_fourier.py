@@ -29,3 +29,4 @@ def test_only_layers_that_gain_and_fit_go_through_spectra():
     assert not chosen(14, 1, 32, 64)
     assert not chosen(28, 5, 1, 32)
     assert not chosen(64, 7, 256, 256)
+    assert not pays_off([Axis(1, 1, 0, 1, 1), Axis(8000, 513, 256, 1, 1)], 4, 64, 32)

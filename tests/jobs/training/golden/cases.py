@@ -29,6 +29,8 @@ def initial_weights(shapes):
         unit = _random(name).uniform(-1, 1, shape)
         if name.endswith("num_batches_tracked"):
             weights[name] = np.zeros(shape, np.int64)
+        elif name.startswith("unbiased") and name.endswith("bias"):
+            weights[name] = np.zeros(shape, np.float32)
         elif name.endswith("running_var") or (len(shape) == 1 and name.endswith("weight")):
             weights[name] = (1 + unit / 4).astype(np.float32)
         else:
@@ -57,6 +59,7 @@ def arrays(kind):
         "tokens": {"x": integers(11, 9), "y": integers(3)},
         "tagged_tokens": {"x": integers(11, 5), "y": integers(4, 5)},
         "long_sequences": {"x": floats(30, 3), "y": integers(4, 30)},
+        "specks": {"x": floats(1, 12, 12) * (integers(50, 1, 12, 12) == 0), "y": integers(3)},
     }[kind]
 
 
@@ -248,6 +251,19 @@ CASES = {
             dense(3),
         ),
         optimizer={"type": "sgd", "lr": 0.5},
+    ),
+    # Blank windows give exactly 0, where a tanh passes all gradient and a ReLU none.
+    "fourier-on-blanks": case(
+        "specks",
+        network=layers(
+            {"type": "conv2d", "channels": 24, "kernel": 1, "name": "unbiased_a"},
+            {"type": "conv2d", "channels": 24, "kernel": 5, "padding": 2, "name": "unbiased_b"},
+            "tanh",
+            {"type": "conv2d", "channels": 24, "kernel": 5, "padding": 2, "name": "unbiased_c"},
+            "relu",
+            "flatten",
+            dense(3),
+        ),
     ),
     "labels-by-the-hundred": case(
         "long_sequences",
