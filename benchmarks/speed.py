@@ -77,13 +77,13 @@ def compare(measure, ours, rival, theirs):
 
 
 def throughput(network, options):
-    slot = Device(kind="cpu", index=0, name="bare", threads=CORES)
+    tuned = trainer_environment(Device(kind="cpu", index=0, name="bare", threads=CORES))
     with serving(threads=CORES) as cluster:
         bare, ours, pytorch, stock = in_turns(
             options,
-            partial(Script, "bare", network, env=trainer_environment(slot)),
+            partial(Script, "bare", network, env=tuned),
             partial(Job, cluster, workload.job_spec(network, 1)),
-            partial(Script, "pytorch", network, python=options.rivals / "bin" / "python"),
+            partial(Script, "pytorch", network, options.rivals / "bin" / "python", tuned),
             partial(Script, "stock", network),
         )
     for rival, theirs in ("stock script", stock), ("PyTorch", pytorch), ("bare loop", bare):
