@@ -171,7 +171,7 @@ class Cluster:
         eventually(ready, what="the service")
 
     def add_worker(self, *flags, slots=1, threads=1, env=None, prefix=()):
-        """With one thread for each slot, all workers compute the same bits."""
+        """Workers with the same slots and threads compute the same bits."""
         name = f"worker-{len(self.workers)}"
         cores = sorted(os.sched_getaffinity(0))
         worker = Program(
