@@ -1,6 +1,8 @@
 """Times Fourier against direct convolution, forward and backward, to check `fourier.pays_off`.
 
-python -m benchmarks.convolutions [--shapes 100] [--seed 1]
+python -m benchmarks.convolutions [--shapes 100] [--seed 2]
+
+The constants of `pays_off` were fitted to other shapes: those of seeds 0 and 1.
 """
 
 import argparse
@@ -66,7 +68,7 @@ def shapes(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args()
     backend.bind(Device(kind="cpu", index=0, name="bench", threads=len(os.sched_getaffinity(0))))
     backend.tune_for_convolutions()

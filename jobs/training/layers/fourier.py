@@ -16,7 +16,8 @@ Matrix = NDArray[np.float64]
 
 # Fitted to `benchmarks.convolutions`. Timing each job instead would change its bits between runs.
 _MULTIPLICATIONS_PER_STORED_VALUE = 30
-_REQUIRED_GAIN = 1.15
+# The estimate can be off by this much.
+_REQUIRED_GAIN = 1.5
 # Larger spectra gain little, and would add much to the memory that a job needs.
 _MOST_SPECTRUM_VALUES = 2**25
 # An axis's matrices grow with the square of its length.
