@@ -11,7 +11,7 @@ from jobs import channel
 from jobs.protocol import Event, Message, Steps
 
 # Each flush costs the worker and the service some CPU, but a step must show within 250 ms.
-FLUSH_SECONDS = 0.18
+FLUSH_SECONDS = 0.16
 
 
 class WorkerLink:
