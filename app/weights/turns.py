@@ -1,5 +1,7 @@
 """Whose turn it is in a round, and waking the jobs whose turn has come."""
 
+from datetime import UTC, datetime
+
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
@@ -10,6 +12,9 @@ from app.tables import utc_now
 from app.weights.schemas import Phase
 from app.weights.tables import RoundUpdate, WeightSet
 from app.workers.tables import QUEUE, SCHEDULER_LOCK
+
+# For IS NOT NULL, SQLite would read every job instead of the index.
+_PARKED = Job.parked_until > datetime.fromtimestamp(0, UTC)
 
 
 def client_name(job: Job) -> str:
@@ -35,7 +40,7 @@ def round_moved(session: Session, name: str) -> None:
     """Wake those of the set's jobs that have work again. Needs a transaction of its own."""
     lock(session, SCHEDULER_LOCK)
     waiting = (Job.state == State.RUNNING) & Job.reason.is_not(None)
-    idle = session.scalars(select(Job).where(or_(waiting, Job.parked_until.is_not(None)))).all()
+    idle = session.scalars(select(Job).where(or_(waiting, _PARKED))).all()
     for job_id in [job.id for job in idle if job.demand.exchange == name]:
         if (job := lock_job(session, job_id)) is None:
             continue
@@ -51,7 +56,7 @@ def tend_parked(database: Database) -> None:
     """Keep jobs parked while they have nothing to do, and wake any that missed its round's news."""
     lapsing = utc_now() + states.PARKING / 2
     with database.read() as session:
-        parked = session.scalars(select(Job).where(Job.parked_until.is_not(None))).all()
+        parked = session.scalars(select(Job).where(_PARKED)).all()
         names = {
             job.demand.exchange
             for job in parked

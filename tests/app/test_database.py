@@ -10,6 +10,9 @@ from sqlalchemy import event, text
 from app.main import create_app
 from app.settings import Settings, StartupError
 from app.tables import Table
+from app.weights.rounds import advance_rounds
+from app.weights.turns import round_moved, tend_parked
+from app.workers.expiry import Expiry
 from tests.support.api import (
     expect,
     get_job,
@@ -80,8 +83,9 @@ def test_a_full_database_is_a_507(sqlite_client):
     assert expect(sqlite_client.get("/v1/jobs"))["items"] == []
 
 
-def test_listing_and_claiming_read_along_indexes(sqlite_client):
-    engine, statements = sqlite_client.app.state.service.database.engine, []
+def test_listing_claiming_and_chores_read_along_indexes(sqlite_client):
+    service = sqlite_client.app.state.service
+    engine, statements = service.database.engine, []
     for _ in range(3):
         submit(sqlite_client, name="a", labels={"k": "v"})
 
@@ -94,6 +98,11 @@ def test_listing_and_claiming_read_along_indexes(sqlite_client):
         after = expect(sqlite_client.get(f"/v1/jobs?limit=1&{query}"))["next"]
         expect(sqlite_client.get(f"/v1/jobs?{query}&after={after}"))
     ProtocolWorker(sqlite_client).start()
+    Expiry(service.database, service.settings.lease_seconds).look()
+    tend_parked(service.database)
+    advance_rounds(service)
+    with service.database.write() as session:
+        round_moved(session, "fleet")
     assert len(statements) > 12
     with engine.connect() as connection:
         for statement, parameters in statements[:]:
