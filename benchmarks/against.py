@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.contenders import workload
-from benchmarks.speed import CORES, compare, in_turns, serving
+from benchmarks.speed.measuring import CORES, compare, in_turns, serving
 from benchmarks.turns import Job
 
 
@@ -37,7 +37,9 @@ def main():
     with serving_from(options.folder.resolve()) as other, serving(threads=CORES) as own:
         for network in workload.LAYERS:
             spec = workload.job_spec(network, 1)
-            theirs, ours = in_turns(options, partial(Job, other, spec), partial(Job, own, spec))
+            theirs, ours = in_turns(
+                options.rounds, partial(Job, other, spec), partial(Job, own, spec)
+            )
             compare(f"Steps/s, {network.upper()}", ours, options.folder.name, theirs)
 
 

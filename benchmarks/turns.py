@@ -1,16 +1,18 @@
 """Compares training loops on a machine whose speed wanders.
 
-All stay alive, and each in turn runs for two seconds while the others' processes are stopped. So
+All stay alive, and each in turn runs for a second while the others' processes are stopped. So
 the two sides of a ratio are never more than a few seconds apart.
 """
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -18,16 +20,14 @@ import psutil
 from benchmarks.contenders.workload import WARM_UP_STEPS
 from tests.support.cluster import ROOT
 
-TURN_SECONDS = 2
-
 
 class Script:
     """One of `benchmarks.contenders`, once it has warmed up."""
 
-    def __init__(self, name, network, python=sys.executable, env=None):
+    def __init__(self, name, network, python=sys.executable, env=None, cwd=ROOT):
         began = time.time()
         command = [python, "-m", f"benchmarks.contenders.{name}", network]
-        self._process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE)
+        self._process = subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE)
         self.processes = [psutil.Process(self._process.pid)]
         self.seconds_to_first_step = self._read() - began
 
@@ -65,11 +65,22 @@ class Job:
 
     def finish(self):
         step = self._cluster.job(self._id)["step"]
-        self._cluster.wait(self._id, lambda job: job["step"] > step + WARM_UP_STEPS)
+        self._cluster.wait(self._id, lambda job: job["step"] > step + 1)
         self.poll()
         self._cluster.act(self._id, "cancel")
         self._cluster.wait(self._id)
         return [datetime.fromisoformat(moment).timestamp() for moment in self._times]
+
+
+def idle_busy_waiters(loop):
+    """Two of MindSpore's threads wait for word from the card. With a simulated one they spin,
+    and would fill two cores, so they get only the time that is left over."""
+    for process in loop.processes:
+        for thread in process.threads():
+            name = Path(f"/proc/{thread.id}/comm").read_text().strip()
+            if thread.id != process.pid and name == process.name() and thread.user_time > 1:
+                os.sched_setscheduler(thread.id, os.SCHED_IDLE, os.sched_param(0))
+    return loop
 
 
 def _signal(loop, number):
@@ -78,10 +89,10 @@ def _signal(loop, number):
             process.send_signal(number)
 
 
-def _turn(loop):
+def _turn(loop, seconds):
     began = time.time()
     _signal(loop, signal.SIGCONT)
-    for second in range(TURN_SECONDS):
+    for second in range(seconds):
         time.sleep(0.5)
         loop.poll()
         time.sleep(max(0, began + second + 1 - time.time()))
@@ -99,7 +110,7 @@ def _rates(turns, step_times):
     return np.diff(np.interp(awake, clock, np.arange(len(clock)))) / lengths
 
 
-def take_turns(rounds, *starts):
+def take_turns(rounds, *starts, seconds=1, afterwards=lambda loops: None):
     """Each of `starts` returns a Script or a Job. Returns each one's rate in every round."""
     loops = []
     with ExitStack() as on_failure:
@@ -108,7 +119,8 @@ def take_turns(rounds, *starts):
             on_failure.callback(_signal, loops[-1], signal.SIGKILL)
             _signal(loops[-1], signal.SIGSTOP)
         # The first and the last round hold steps from outside the turns, and do not count.
-        turns = np.array([[_turn(loop) for loop in loops] for _ in range(rounds + 2)])
+        turns = np.array([[_turn(loop, seconds) for loop in loops] for _ in range(rounds + 2)])
+        afterwards(loops)
         rates = []
         for position, loop in enumerate(loops):
             _signal(loop, signal.SIGCONT)

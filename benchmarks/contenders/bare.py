@@ -16,10 +16,8 @@ from jobs.training.models.losses import build_loss
 from jobs.training.models.networks import build_model
 from jobs.training.models.objective import Objective
 from jobs.training.runtime import backend
-from jobs.training.runtime.calling import QuickCall
 from jobs.training.runtime.group import Group
-from jobs.training.step.cell import Backward, RunningStatistics, StepCell
-from jobs.training.step.optimizer import Optimizer
+from jobs.training.step.graphs import StepGraphs
 from jobs.training.step.signals import Report, Settings
 from jobs.training.step.updates import coefficients
 
@@ -32,12 +30,8 @@ def build(network, images, labels):
     if network == "cnn":
         backend.tune_for_convolutions()
     model = build_model(plan, Group(), allows_fourier=True)
-    optimizer = Optimizer(plan.spec, model)
     objective = Objective(model.cell, build_loss(plan.spec), 1).set_train()
-    backward = Backward(objective, [each.weight for each in optimizer.trained], accumulates=False)
-    statistics = RunningStatistics(model)
-    cell = StepCell(plan.spec, model, backward, statistics, optimizer, clip_length=0)
-    return plan.spec, QuickCall(cell)
+    return plan.spec, StepGraphs(plan.spec, model, objective).step
 
 
 def train(network, images, labels):

@@ -1,0 +1,1 @@
+"""Speed through the API, side by side with its rivals."""
