@@ -1,8 +1,9 @@
 """The messages between a worker and its trainers, as lines of JSON on an inherited socket.
 
 The worker runs `python -m jobs.training FD`, ahead of need if it likes: the process imports
-MindSpore, sends Ready, serves one task and exits. It also exits as soon as the socket closes, so
-it cannot outlive its worker. Its stdout and stderr are the job's log.
+MindSpore, sends Ready, serves one task and exits. Only after a trial may it stay, for others of the
+same sweep. It also exits as soon as the socket closes, so it cannot outlive its worker. Its stdout
+and stderr are the job's log.
 """
 
 from pathlib import Path
@@ -53,6 +54,8 @@ class Train(JobTask):
     rank: int = 0
     rendezvous: Rendezvous | None = None
     """Set when the job has several devices."""
+    shares_memory: bool = False
+    """They are all CPU slots of this worker."""
     folder: Path
     """Where to write checkpoints and pushes."""
     dataset: Path | None = None
@@ -63,6 +66,8 @@ class Train(JobTask):
     pause_at: int | None = None
     rollbacks: tuple[Rollback, ...] = ()
     seconds_used: float = 0
+    may_stay: bool = False
+    """It is a trial on one device, and runs none of the user's code."""
 
 
 class Coordinate(Message):
@@ -133,6 +138,8 @@ class Pulled(Message):
 
 class Pushed(Message):
     kind: Literal["pushed"] = "pushed"
+    pulled: Pulled | None = None
+    """For the push's `then_pull`, unless that window has to wait."""
 
 
 class Ready(Message):
@@ -144,6 +151,12 @@ class BackEnd(Message):
     problem: str | None = None
     """Why MindSpore cannot use the device, and what to install."""
     bfloat16: bool = False
+
+
+class Accepted(Message):
+    """From a trainer that has stayed, if it takes the next trial. Otherwise it exits."""
+
+    kind: Literal["accepted"] = "accepted"
 
 
 class Started(Message):
@@ -206,6 +219,8 @@ class Push(Message):
     samples: int
     version: int
     """Of this window's pull."""
+    then_pull: int | None = None
+    """The next window, if it is about to begin."""
 
 
 class Listening(Message):
@@ -220,6 +235,7 @@ class Finished(Message):
 
     kind: Literal["finished"] = "finished"
     outcome: Outcome
+    stays: bool = False
 
 
 ToTrainer = Train | Coordinate | Probe | Export | Evaluate | Predict | Ask | Stop | Pulled | Pushed
@@ -227,6 +243,7 @@ ToTrainer = Train | Coordinate | Probe | Export | Evaluate | Predict | Ask | Sto
 ToWorker = (
     Ready
     | BackEnd
+    | Accepted
     | Started
     | Progress
     | Compiling

@@ -14,7 +14,8 @@ With the header `Lease-Token`, under /v1/worker/leases/{lease id}:
     PUT  /questions/{id}?refused=                the reply for its sender, or the cause of a refusal
     GET  /exchange/{window}?wait=S               safetensors to pull, or 204 while a round is open;
                                                  `with_pushed` adds those that the job pushes
-    PUT  /exchange/{window}?samples=&version=    safetensors to push; a replay changes nothing
+    PUT  /exchange/{window}?samples=&version=    safetensors to push; a replay changes nothing.
+                                                 With `then_pull=WINDOW` it is answered as that GET
 
 409 means that the lease is gone: the worker kills its trainers and drops what it had spooled.
 """
@@ -239,6 +240,8 @@ class TrainingAssignment(Lease):
     """All that earlier attempts asked for. The service has the steps up to the last one's `to`."""
     seconds_used: float = 0
     """Of `stop.seconds`, by earlier attempts."""
+    sweep: str | None = None
+    """Of which the job is a trial. A sweep has one owner."""
 
 
 class TaskAssignment(Lease):

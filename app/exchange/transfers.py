@@ -1,6 +1,7 @@
 """Sending a job's worker its pull, and receiving its push."""
 
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from app.core.downloads import joined_response
+from app.core.problems import Problem
 from app.core.service import Service
 from app.exchange import rounds, windows
 from app.jobs import events
@@ -80,9 +82,16 @@ def _wait(session: Session, job: Job, reason: Reason) -> None:
 
 
 async def receive_push(
-    service: Service, key: LeaseKey, window: int, request: Request, *, samples: int, version: int
-) -> None:
-    def apply(path: Path) -> None:
+    service: Service,
+    key: LeaseKey,
+    window: int,
+    request: Request,
+    *,
+    samples: int,
+    version: int,
+    then_pull: int | None,
+) -> Response:
+    def apply(path: Path) -> Response | None:
         tensors = map_file(path)
         check_finite(tensors)
         with (
@@ -99,6 +108,12 @@ async def receive_push(
             rounds.settle_if_complete(service, weights)
         elif weights.policy is not None:
             rounds.settle(service, weights)
+        if then_pull is None:
+            return None
+        # The push is done, so a pull that fails must do so in a request of its own.
+        with suppress(Problem):
+            return _try_pull(service, key, then_pull, with_pushed=False)[1]
+        return None
 
     async with service.store.receive(request, service.settings.max_upload_bytes) as path:
-        await run_in_threadpool(apply, path)
+        return await run_in_threadpool(apply, path) or Response(status_code=204)

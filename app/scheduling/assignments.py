@@ -42,6 +42,7 @@ def assignment(session: Session, lease: StoredLease, job: Job) -> Assignment:
             pause_at=job.pause_at,
             rollbacks=job.rollbacks,
             seconds_used=job.earlier_seconds,
+            sweep=job.sweep_id,
         )
     assert checkpoint is not None, "retention spares the checkpoint of a task"
     of_task = dict(shared, model=checkpoint.model)

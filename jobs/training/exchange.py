@@ -27,14 +27,12 @@ class WeightExchange:
         self._outgoing = folder / "push.safetensors"
         self._pulled = [name for name in model.tensors if matches(name, spec.pull)]
         self._pushed = [name for name in model.tensors if matches(name, spec.push)]
+        self._pulled_ahead: channel.Pulled | None = None
 
     def pull(self, step: int, progress: Progress) -> bool:
         """Open the window of `step`. False if told to stop instead."""
-        model, number = self._model, (step - 1) // self._spec.every_steps + 1
-        reply, arrays = None, {}
-        if model.group.rank == 0 and not self._link.stop_requested:
-            self._link.ask(channel.Pull(window=number))
-            reply = self._link.receive()
+        model, number = self._model, self._window_of(step)
+        reply, arrays = self._ask_for(number) if model.group.rank == 0 else None, {}
         if not model.group.agree(isinstance(reply, channel.Pulled)):
             return False
         version = 0
@@ -46,6 +44,18 @@ class WeightExchange:
         model.write(model.group.broadcast(model.shapes(self._pulled), arrays))
         progress.window = Window(number=number, version=version)
         return True
+
+    def _window_of(self, step: int) -> int:
+        return (step - 1) // self._spec.every_steps + 1
+
+    def _ask_for(self, window: int) -> channel.ToTrainer | None:
+        ahead, self._pulled_ahead = self._pulled_ahead, None
+        if self._link.stop_requested:
+            return None
+        if ahead:
+            return ahead
+        self._link.ask(channel.Pull(window=window))
+        return self._link.receive()
 
     def _check(self, pulled: channel.Pulled, *, first: bool) -> None:
         tensors = list(self._model.tensors.values())
@@ -60,7 +70,8 @@ class WeightExchange:
             message = f"The weight set no longer fits the network: {error}"
             raise JobFailure(ReasonCode.EXCHANGE_REFUSED, message) from None
 
-    def push_if_due(self, batch: StepBatch, progress: Progress) -> None:
+    def push_if_due(self, batch: StepBatch, progress: Progress, *, steps_on: bool) -> None:
+        """With `steps_on` the next step follows at once, so the same request pulls for it."""
         window = progress.window
         assert window is not None
         window.samples += batch.rows
@@ -69,6 +80,8 @@ class WeightExchange:
         progress.window = None
         arrays = self._model.read(self._pushed)
         if arrays and self._model.group.rank == 0:
+            following = self._timeline.step_after(batch.step)
+            pulls_next = steps_on and following <= self._timeline.total_steps
             self._outgoing.write_bytes(save(arrays))
             self._link.ask(
                 channel.Push(
@@ -76,8 +89,10 @@ class WeightExchange:
                     tensors=self._outgoing,
                     samples=window.samples,
                     version=window.version,
+                    then_pull=self._window_of(following) if pulls_next else None,
                 )
             )
             # Not even a stop cuts this short: the checkpoint after it takes the push as done.
-            while not isinstance(self._link.receive(), channel.Pushed):
+            while not isinstance(reply := self._link.receive(), channel.Pushed):
                 pass
+            self._pulled_ahead = reply.pulled

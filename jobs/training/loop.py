@@ -142,7 +142,7 @@ class Run:
         progress.move_to(batch.position)
         # 9. Push server weights, if due.
         if self._exchange:
-            self._exchange.push_if_due(batch, progress)
+            self._exchange.push_if_due(batch, progress, steps_on=not self._validation_is_due(batch))
         seconds = result.metrics["step_seconds"] = time.perf_counter() - started
         if batch.tokens is not None:
             result.metrics.update(tokens=batch.tokens, tokens_per_second=batch.tokens / seconds)

@@ -40,7 +40,7 @@ class CheckpointUploads:
         self._closed = True
         self._changed.set()
 
-    async def deliver(self, upload: Callable[[str, Path], Awaitable[None]]) -> None:
+    async def deliver(self, upload: Callable[[str, Path], Awaitable[object]]) -> None:
         """Upload and report checkpoints until closed and none is waiting."""
         while self._waiting or not self._closed:
             if not self._waiting:

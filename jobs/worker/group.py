@@ -43,6 +43,7 @@ class Group:
         self._silent_seconds = 0.0
         self._first_failure: Outcome | None = None
         self._oom_kills_before = cgroups.oom_kills()
+        self._leader_stays = False
         self.started = False
         """Rank 0 is past its set-up, so there may be work to save."""
         self.stepping = asyncio.Event()
@@ -54,6 +55,23 @@ class Group:
         self._processes.append(trainer)
         await trainer.connect(partial(self._outbox.add_output, rank))
         return trainer
+
+    async def offer(self, used: Trainer, task: channel.Train) -> bool:
+        """Whether a trainer that has stayed takes the task. If not, it is gone."""
+        used.send(task)
+        while isinstance(reply := await used.receive(), channel.Progress):
+            self._silent_seconds = 0
+        if not isinstance(reply, channel.Accepted):
+            await used.end()
+        return isinstance(reply, channel.Accepted)
+
+    def spare_leader(self) -> Trainer | None:
+        """If it has finished and stays. `kill` then leaves it alone."""
+        if not (self._leader and self._leader_stays):
+            return None
+        self._processes.remove(self._leader)
+        self._leader.leave_job()
+        return self._leader
 
     async def coordinate(self, device: Device, host: str) -> Rendezvous:
         scheduler = await self.adopt(Trainer(device), rank=None)
@@ -96,9 +114,9 @@ class Group:
                         self._leader.send(reply)
                         first = False
                     else:
-                        await self._api.push(request)
+                        ahead = await self._api.push(request, pulled)
                         request.tensors.unlink()
-                        self._leader.send(channel.Pushed())
+                        self._leader.send(channel.Pushed(pulled=ahead))
             except Refused as refusal:
                 raise Ended(outcomes.failed(ReasonCode.EXCHANGE_REFUSED, str(refusal))) from None
 
@@ -160,6 +178,7 @@ class Group:
                 case channel.CheckpointSaved():
                     self._uploads.add(message)
                 case channel.Finished():
+                    self._leader_stays = message.stays
                     return message.outcome
             if self._outbox.spool_error:
                 raise self._outbox.spool_error

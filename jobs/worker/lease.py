@@ -72,6 +72,7 @@ class LeaseRun:
         self._devices = [placement.device for placement in placements]
         self._leads = not training or any(placement.rank == 0 for placement in placements)
         self._spans_hosts = training and len(placements) < ranks
+        self._sweep = _sweep_to_share_with(assignment)
         self._group = Group(
             ranks=ranks,
             folder=self._folder,
@@ -157,6 +158,8 @@ class LeaseRun:
                 outcome = await self._supervise()
                 if self._spans_hosts and outcome.status != "failed":
                     await asyncio.sleep(_REMOTE_RANKS_SECONDS)
+                if self._sweep and (used := self._group.spare_leader()):
+                    self._host.pool.keep(self._devices[0], self._sweep, used)
                 await self._group.kill()
                 self._uploads.close()
                 if self._spans_hosts and outcome.status == "failed":
@@ -189,15 +192,15 @@ class LeaseRun:
 
     async def _train(self, assignment: TrainingAssignment, tasks: asyncio.TaskGroup) -> None:
         group, checkpoint = self._group, assignment.checkpoint
-        trainers = [
-            await group.adopt(await self._host.pool.take(placement.device), placement.rank)
-            for placement in assignment.placements
-        ]
+        used = self._host.pool.take_used(self._devices[0], self._sweep)
+        # A new trainer loads MindSpore while the files are fetched.
+        trainers = [await group.adopt(used, rank=0)] if used else await self._adopt(assignment)
         task = channel.Train(
             **dict(await self._job_task()),
             job_id=assignment.job_id,
             device=self._devices[0],
             direct_convolutions=self._host.settings.direct_convolutions,
+            shares_memory=self._devices[0].kind == "cpu" and not self._spans_hosts,
             folder=self._folder,
             dataset=await self._fetch(assignment.dataset),
             validation_dataset=await self._fetch(assignment.validation_dataset),
@@ -207,6 +210,7 @@ class LeaseRun:
             pause_at=assignment.pause_at,
             rollbacks=assignment.rollbacks,
             seconds_used=assignment.seconds_used,
+            may_stay=self._sweep is not None,
         )
         rendezvous = assignment.rendezvous
         if self._leads:
@@ -217,13 +221,26 @@ class LeaseRun:
                 rendezvous = await group.coordinate(self._devices[0], host)
                 self._outbox.add(rendezvous)
         cores = {} if self._host.settings.unpinned_ranks else cores_of_their_own(self._devices)
-        for placement, trainer in zip(assignment.placements, trainers, strict=True):
-            device = placement.device
-            seat = {"rank": placement.rank, "device": device, "core": cores.get(device)}
-            trainer.send(task.model_copy(update=seat | {"rendezvous": rendezvous}))
-            tasks.create_task(group.follow(trainer, placement.rank))
+        seated = [
+            task.model_copy(
+                update=dict(placement, core=cores.get(placement.device), rendezvous=rendezvous)
+            )
+            for placement in assignment.placements
+        ]
+        if used and not await group.offer(used, seated[0]):
+            used, trainers = None, await self._adopt(assignment)
+        for own, trainer in zip(seated, trainers, strict=True):
+            if not used:
+                trainer.send(own)
+            tasks.create_task(group.follow(trainer, own.rank))
         await group.stepping.wait()
         self._host.pool.refill()
+
+    async def _adopt(self, assignment: TrainingAssignment) -> list[Trainer]:
+        return [
+            await self._group.adopt(await self._host.pool.take(placement.device), placement.rank)
+            for placement in assignment.placements
+        ]
 
     async def _run_task(self, assignment: TaskAssignment, tasks: asyncio.TaskGroup) -> None:
         one_thread = cpu_slots(usable_cores())[0]
@@ -282,6 +299,15 @@ class LeaseRun:
             return None
         self._pins.enter_context(self._host.cache.pin(file))
         return await self._host.cache.fetch(file, self._api.download)
+
+
+def _sweep_to_share_with(assignment: Assignment) -> str | None:
+    """The sweep whose trials may have one trainer. None that has run a user's code is reused."""
+    if not isinstance(assignment, TrainingAssignment):
+        return None
+    spec = assignment.spec
+    is_plain = spec.parallel.devices == 1 and spec.mode == "graph"
+    return assignment.sweep if is_plain and not (spec.python_targets or assignment.code) else None
 
 
 def _outcome_of(error: Exception) -> Outcome:

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 from tenacity import RetryCallState, retry, retry_if_exception_type, wait_random_exponential
 
-from jobs.channel import Push
+from jobs.channel import Pulled, Push
 from jobs.protocol import (
     LEASE_TOKEN_HEADER,
     QUESTION_HEADER,
@@ -82,7 +82,7 @@ class LeaseApi:
             raise DamagedFile(f"the file {file.sha256} arrived with another hash")
 
     @_until_answered
-    async def upload(self, route: str, source: Path) -> None:
+    async def upload(self, route: str, source: Path) -> httpx.Response:
         size = source.stat().st_size
         response = await self._http.put(
             f"{self._url}/{route}",
@@ -93,6 +93,7 @@ class LeaseApi:
             timeout=httpx.Timeout(60 + size / 2**20, connect=5),
         )
         await _check(response)
+        return response
 
     @_until_answered
     async def next_question(self, destination: Path, patience: float) -> str | None:
@@ -107,9 +108,12 @@ class LeaseApi:
                 return response.headers[QUESTION_HEADER]
         return None
 
-    async def push(self, push: Push) -> None:
+    async def push(self, push: Push, destination: Path) -> Pulled | None:
         route = f"exchange/{push.window}?samples={push.samples}&version={push.version}"
-        await self.upload(route, push.tensors)
+        if push.then_pull is not None:
+            route += f"&then_pull={push.then_pull}"
+        version = _save_pulled(await self.upload(route, push.tensors), destination)
+        return None if version is None else Pulled(tensors=destination, version=version)
 
     @_until_answered
     async def pull(self, window: int, destination: Path, *, with_pushed: bool) -> int:
@@ -118,14 +122,20 @@ class LeaseApi:
         while True:
             response = await self._http.get(url, headers=self._headers)
             await _check(response)
-            if response.status_code != httpx.codes.NO_CONTENT:
-                digest = hashlib.sha256(response.content).hexdigest()
-                if stated_hash(response) not in (None, digest):
-                    raise DamagedFile("the pulled tensors arrived with another hash")
-                # A new file: the trainer may still have the last one mapped.
-                destination.unlink(missing_ok=True)
-                destination.write_bytes(response.content)
-                return int(response.headers[WEIGHTS_VERSION_HEADER])
+            if (version := _save_pulled(response, destination)) is not None:
+                return version
+
+
+def _save_pulled(response: httpx.Response, destination: Path) -> int | None:
+    """Their version, if the reply has tensors."""
+    if response.status_code == httpx.codes.NO_CONTENT:
+        return None
+    if stated_hash(response) not in (None, hashlib.sha256(response.content).hexdigest()):
+        raise DamagedFile("the pulled tensors arrived with another hash")
+    # A new file: the trainer may still have the last one mapped.
+    destination.unlink(missing_ok=True)
+    destination.write_bytes(response.content)
+    return int(response.headers[WEIGHTS_VERSION_HEADER])
 
 
 async def _check(response: httpx.Response) -> None:

@@ -56,14 +56,27 @@ class Trainer:
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         return self._keeper.returncode is None and not os.waitid(os.P_PID, self._keeper.pid, flags)
 
+    @property
+    def is_ending(self) -> bool:
+        assert self._keeper.stdin
+        return self._keeper.stdin.closed
+
     async def connect(self, on_line: Callable[[str], None]) -> None:
-        """Open the channel, and pass on each line of output, from the process's start."""
+        """Open the channel, and pass on each line of output, from the process's start or
+        from its last job's end."""
         loop = asyncio.get_running_loop()
         self._on_line = on_line
+        if self._transport:
+            return
         loop.add_reader(self._output, self._read_output)
         self._transport, _ = await loop.create_unix_connection(
             lambda: asyncio.StreamReaderProtocol(self._reader), sock=self._socket
         )
+
+    def leave_job(self) -> None:
+        """It lives on, and what it has written so far is that job's."""
+        self._read_output()
+        self._on_line = lambda line: None
 
     def send(self, message: channel.ToTrainer) -> None:
         assert self._transport

@@ -23,5 +23,6 @@ def test_a_sweeps_winner_is_a_plain_job_though_it_paused_and_was_killed(cluster,
     sweep = cluster.call("GET", url, params={"wait": 110}).json()
     assert (sweep["state"], sweep["steps_used"]) == ("succeeded", 1037)
     assert cluster.result(winner) == undisturbed
+    assert any("Reusing the network" in line["text"] for line in cluster.items(winner, "logs"))
     assert sweep["best"]["score"] == cluster.job(winner)["best"]["value"]
     assert not any("val_loss" in point for point in cluster.points(winner) if point["step"] == 37)

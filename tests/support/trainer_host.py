@@ -29,14 +29,15 @@ if __name__ == "__main__":
             continue
         link.stop_requested = False
         if ranks is None:
-            ranks = group.Group(task.rank, task.spec.parallel.devices)
+            size = task.spec.parallel.devices
+            ranks = {shares: group.Group(task.rank, size, shares) for shares in (False, True)}
             backend.bind(task.device)
             if task.rendezvous:
-                group.join(task.device, task.rendezvous, size=ranks.size, rank=ranks.rank)
+                group.join(task.device, task.rendezvous, size=size, rank=task.rank)
         try:
             match task:
                 case channel.Train():
-                    outcome = train(task, link, ranks)
+                    outcome = train(task, link, ranks[task.shares_memory])
                 case channel.Evaluate():
                     from jobs.training.inference.evaluation import evaluate
 

@@ -149,6 +149,7 @@ class Trainers:
             files["base"] = base
             document["network"] = pretrained(base) | document.get("network", {})
         spec = plan_job(parse_spec(document), Resources(**resources)).spec
+        task_fields.setdefault("shares_memory", DEVICE_KIND == "cpu")
         for rank, process in enumerate(self._ranks):
             process.send(
                 channel.Train(

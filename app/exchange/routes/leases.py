@@ -34,5 +34,8 @@ async def push(
     key: CurrentLease,
     service: CurrentService,
     request: Request,
-) -> None:
-    await receive_push(service, key, window, request, samples=samples, version=version)
+    then_pull: Annotated[int | None, Query(ge=0, le=MAX_SIZE)] = None,
+) -> Response:
+    return await receive_push(
+        service, key, window, request, samples=samples, version=version, then_pull=then_pull
+    )

@@ -1,6 +1,6 @@
 """A built network, and its tensors by name as whole arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import mindspore as ms
@@ -54,6 +54,15 @@ class Model:
             self.as_in_base.discard(name)
             if self.tensors[name].in_base and self.parameters[name].dtype != ms.float32:
                 self._unrounded[name] = np.array(array, np.float32)
+
+    def start_afresh(
+        self, first_value: Callable[[TensorPlan], Array], as_in_base: set[str]
+    ) -> None:
+        for name in self.changed:
+            self.write({name: first_value(self.tensors[name])})
+        self.as_in_base.clear()
+        self.as_in_base.update(as_in_base)
+        self._unrounded.clear()
 
     def load(self, stored: Mapping[str, Array], sources: Mapping[str, str]) -> None:
         """A tensor at a time. `sources` gives each one's name among the stored."""

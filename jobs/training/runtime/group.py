@@ -18,6 +18,7 @@ from jobs.protocol import Device, ReasonCode, Rendezvous
 from jobs.spec.feed import Shape
 from jobs.training.runtime.collectives import group_environment
 from jobs.training.runtime.failures import JobFailure, summary
+from jobs.training.runtime.shared_memory import SharedMemory, SharedSum
 
 Array = NDArray[np.float32]
 
@@ -68,6 +69,18 @@ class Group:
 
     rank: int = 0
     size: int = 1
+    shares_memory: bool = False
+    """All ranks are CPU slots of one worker."""
+
+    def sum_in_graph(self, *, one_of_several: bool) -> nn.Cell | ops.Primitive:
+        """Of a float32 vector. A collective."""
+        if self.shares_memory:
+            return SharedSum(self._memory)
+        return one_of_several_sums(self.size) if one_of_several else ops.AllReduce()
+
+    @cached_property
+    def _memory(self) -> SharedMemory:
+        return SharedMemory(self.rank, self.gather_counts)
 
     @cached_property
     def _gather(self) -> nn.Cell:

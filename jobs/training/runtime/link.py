@@ -27,7 +27,7 @@ class WorkerLink:
         self._connection, self._on_close = connection, on_close
         self._inbox: queue.SimpleQueue[channel.ToTrainer] = queue.SimpleQueue()
         self._unsent: queue.SimpleQueue[tuple[int, float, dict[str, float]]] = queue.SimpleQueue()
-        self._worked = False
+        self._worked = self._has_published = False
         self._compiled: set[Hashable] = set()
         self._sending = threading.Lock()
         self._closed = threading.Event()
@@ -36,6 +36,13 @@ class WorkerLink:
 
     def receive(self) -> channel.ToTrainer:
         return self._inbox.get()
+
+    def next_trial(self) -> channel.Train:
+        while not isinstance(task := self.receive(), channel.Train):
+            pass  # A Stop that came too late.
+        self._compiled.clear()
+        self._has_published = False
+        return task
 
     def send(self, message: Message | None) -> None:
         """Sends any buffered steps first, so that the worker sees everything in order."""
@@ -51,6 +58,9 @@ class WorkerLink:
 
     def publish(self, step: int, metrics: dict[str, float]) -> None:
         self._unsent.put((step, time.time(), metrics))
+        if not self._has_published:  # Someone is waiting for the first loss.
+            self._has_published = True
+            self.send(None)
 
     def note(self, type: str, message: str, step: int | None = None) -> None:
         self.send(
@@ -92,7 +102,8 @@ class WorkerLink:
         try:
             for line in self._connection.makefile("rb"):
                 message = channel.TO_TRAINER.validate_json(line)
-                self.stop_requested |= isinstance(message, channel.Stop)
+                if isinstance(message, channel.Stop | channel.Train):
+                    self.stop_requested = isinstance(message, channel.Stop)
                 self._inbox.put(message)
         finally:
             self._closed.set()

@@ -7,12 +7,9 @@ from numpy.typing import ArrayLike
 
 
 def overwrite(parameter: Parameter, values: ArrayLike) -> None:
-    tensor = Tensor(np.array(values), parameter.dtype)
-    if ms.get_context("mode") == ms.GRAPH_MODE:
-        parameter.set_data(tensor)
-    else:
-        # Here set_data would give it new memory, while each `@jit` function kept using the old.
-        ops.assign(parameter, tensor)
+    """In place. `set_data` would give it new memory, while `@jit` functions, and graphs that use it
+    only under an `if`, kept to the old."""
+    ops.assign(parameter, Tensor(np.array(values), parameter.dtype))
 
 
 def set_training(cell: nn.Cell, training: bool) -> None:

@@ -37,6 +37,9 @@ class MovingAverage:
         self.update = QuickCall(self._cell)
         self._has_begun = False
 
+    def start_afresh(self) -> None:
+        self._has_begun = False
+
     def begin(self) -> None:
         """From the model's weights, unless it has begun already."""
         if not self._has_begun:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from mindspore import Tensor
@@ -15,18 +14,15 @@ from jobs.spec.clipping import PercentileClip
 from jobs.spec.job import JobSpec
 from jobs.spec.timeline import Timeline
 from jobs.training.feeding.feeder import Feeder, Share
-from jobs.training.models.model import Model
-from jobs.training.models.objective import Objective
 from jobs.training.runtime.calling import QuickCall
 from jobs.training.runtime.group import Array
 from jobs.training.runtime.link import WorkerLink
-from jobs.training.runtime.parameters import overwrite
 from jobs.training.state.progress import NonFiniteStreak, Progress
-from jobs.training.step.averaging import MovingAverage, load_unaveraged
+from jobs.training.step.averaging import load_unaveraged
 from jobs.training.step.base import StepResult
-from jobs.training.step.cell import Backward, EarlierPass, RunningStatistics, StepCell
+from jobs.training.step.cell import StepCell
 from jobs.training.step.clipping import NormHistory
-from jobs.training.step.optimizer import Optimizer
+from jobs.training.step.graphs import StepGraphs
 from jobs.training.step.signals import Report, Requests, Settings
 from jobs.training.step.updates import coefficients
 
@@ -53,28 +49,18 @@ class BuiltInStep:
         self,
         spec: JobSpec,
         timeline: Timeline,
-        model: Model,
-        objective: Objective,
+        graphs: StepGraphs,
         feeder: Feeder,
         progress: Progress,
         link: WorkerLink,
     ) -> None:
-        self._spec, self._timeline, self._model, self._feeder = spec, timeline, model, feeder
+        self._spec, self._timeline, self._graphs, self._feeder = spec, timeline, graphs, feeder
         self._progress, self._link = progress, link
-        self.optimizer = Optimizer(spec, model)
+        self._model, self._terms = graphs.model, graphs.terms
+        self.optimizer, self._average = graphs.optimizer, graphs.average
         self._norm_history = (
             NormHistory(spec.clip.percentile) if isinstance(spec.clip, PercentileClip) else None
         )
-        weights = [each.weight for each in self.optimizer.trained]
-        self._backward = Backward(objective, weights, accumulates=spec.accumulate > 1)
-        self._earlier_pass = QuickCall(EarlierPass(self._backward))
-        self._statistics = RunningStatistics(model)
-        self._cell = self._build_cell(wide_norms=False)
-        self._checked = [f"the running statistic {name}" for name in model.statistics]
-        self._checked += [f"the gradient of {each.name}" for each in self.optimizer.trained]
-        self._terms = objective.terms
-        names = [each.name for each in self.optimizer.trained]
-        self._average = spec.ema and MovingAverage(model, names, spec.ema.decay)
         log.info("Holds %s values of optimizer state", f"{self.optimizer.held_values:,}")
         self._pending: tuple[_Launched, Tensor] | None = None
 
@@ -108,7 +94,7 @@ class BuiltInStep:
             ceiling=None if ceiling is None else float(np.float32(ceiling)),
         )
         with self._link.compiling_once(("step", batch.rows)):
-            self._pending = launched, self._run_passes(self._cell, launched)
+            self._pending = launched, self._run_passes(self._graphs.step, launched)
 
     def collect(self) -> StepResult:
         assert self._pending is not None
@@ -121,15 +107,17 @@ class BuiltInStep:
             report.finite = False
             metrics = self._metrics(launched, report)
             return StepResult(metrics=metrics, requests=requests, held_back=True)
+        call = self._graphs.step
         if self._only_norms_overflowed(report):
+            call = self._graphs.step_with_wide_norms
             with self._link.compiling_once(("wide norms", launched.batch.rows)):
-                report = Report.read(self._run_passes(self._wide_cell, launched), len(self._terms))
+                report = Report.read(self._run_passes(call, launched), len(self._terms))
         if report.finite:
             self.optimizer.broadcast_updates()
         if report.finite and self._average:
             with self._link.compiling_once("average"):
                 self._average.update()
-        self._record(launched.batch, report)
+        self._record(launched.batch, report, call.cell)
         return StepResult(metrics=self._metrics(launched, report), requests=requests)
 
     def state_dict(self) -> dict[str, Array]:
@@ -149,8 +137,7 @@ class BuiltInStep:
 
     def keep_statistics(self) -> None:
         """A skipped step returns to these values."""
-        for kept, current in zip(self._statistics.kept, self._statistics.current, strict=True):
-            overwrite(kept, current.asnumpy())
+        self._graphs.statistics.keep_current()
 
     def weights_to_use(self) -> AbstractContextManager[None]:
         return self._average.in_the_model() if self._average else nullcontext()
@@ -171,7 +158,7 @@ class BuiltInStep:
             loss_weight = math.nan if fed.spoiled else fed.factor / total_weight
             if fed is not share.passes[-1]:
                 weights = (Tensor(np.float32(weight)) for weight in (seed, loss_weight))
-                self._feeder.run(fed, self._earlier_pass, *weights)
+                self._feeder.run(fed, self._graphs.earlier_pass, *weights)
         settings = Settings(
             seed=seed,
             loss_weight=loss_weight,
@@ -181,12 +168,12 @@ class BuiltInStep:
             checkpoint=launched.requests.checkpoint,
             finish=launched.requests.finish,
             ceiling=_LARGEST if launched.ceiling is None else launched.ceiling,
-            clip=self._clip_settings(),
+            clip=self._norm_history.settings() if self._norm_history else (),
             update=coefficients(spec.optimizer, launched.lr, self._progress.updates + 1),
         )
         return self._feeder.run(fed, call, settings.as_tensor())
 
-    def _record(self, batch: StepBatch, report: Report) -> None:
+    def _record(self, batch: StepBatch, report: Report, cell: StepCell) -> None:
         progress, dynamic = self._progress, self._spec.precision.loss_scale == "dynamic"
         if report.finite:
             progress.updates += 1
@@ -198,7 +185,7 @@ class BuiltInStep:
         # Gradients that overflow while a dynamic scale can still fall are no sign of divergence.
         elif not (dynamic and progress.dynamic_scale.can_fall and math.isfinite(report.loss)):
             progress.streak = progress.streak or NonFiniteStreak(
-                first_step=batch.step, first_tensor=self._first_non_finite(batch, report)
+                first_step=batch.step, first_tensor=self._first_non_finite(batch, report, cell)
             )
             progress.streak.steps += 1
         if dynamic:
@@ -220,25 +207,6 @@ class BuiltInStep:
             metrics["loss_scale"] = launched.loss_scale
         return metrics
 
-    def _clip_settings(self) -> list[float]:
-        return self._norm_history.settings() if self._norm_history else []
-
-    def _build_cell(self, *, wide_norms: bool) -> QuickCall:
-        cell = StepCell(
-            self._spec,
-            self._model,
-            self._backward,
-            self._statistics,
-            self.optimizer,
-            clip_length=len(self._clip_settings()),
-            wide_norms=wide_norms,
-        )
-        return QuickCall(cell)
-
-    @cached_property
-    def _wide_cell(self) -> QuickCall:
-        return self._build_cell(wide_norms=True)
-
     def _only_norms_overflowed(self, report: Report) -> bool:
         """An infinite norm may come from finite gradients, except in float16's narrow range."""
         return (
@@ -247,14 +215,16 @@ class BuiltInStep:
             and self._spec.precision.dtype != "float16"
         )
 
-    def _first_non_finite(self, batch: StepBatch, report: Report) -> str:
+    def _first_non_finite(self, batch: StepBatch, report: Report, cell: StepCell) -> str:
         """Causes before effects. A collective, since weights may be sharded."""
+        names = cell.suspects.non_finite(self._model.group)
         if name := self._feeder.first_non_finite(batch):
             return f"the data's {name!r}"
         if name := self._model.first_non_finite():
             return f"the weight {name}"
-        checked = zip(self._checked, report.checks, strict=True)
-        found = [name for name, value in checked if not math.isfinite(value)]
+        statistics, trained = self._model.statistics, self.optimizer.trained
+        found = [f"the running statistic {each}" for each in statistics if each in names]
+        found += [f"the gradient of {each.name}" for each in trained if each.name in names]
         if not math.isfinite(report.loss):
             found.insert(0, "the loss")
         return ", then ".join(found[:2]) or "the global gradient norm"

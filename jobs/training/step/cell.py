@@ -11,13 +11,15 @@ from jobs.spec.job import JobSpec
 from jobs.training.models.model import Model
 from jobs.training.models.objective import Objective
 from jobs.training.step.clipping import build_clip
-from jobs.training.step.norms import Norms
+from jobs.training.step.norms import GlobalNorm, Norms
 from jobs.training.step.optimizer import Optimizer
 from jobs.training.step.reducing import Reducer
 from jobs.training.step.signals import OF_THE_CLIP, SUMMED, in_order, read_settings, write_report
+from jobs.training.step.statistics import RunningStatistics
+from jobs.training.step.suspects import Suspects
 from jobs.training.step.tuples import Tensors, added, assign, scaled
 
-_SUM, _AND, _AT_MOST = ops.ReduceSum(), ops.LogicalAnd(), ops.LessEqual()
+_AND, _AT_MOST = ops.LogicalAnd(), ops.LessEqual()
 _LOSS = SUMMED.index("loss")
 
 
@@ -80,31 +82,6 @@ class EarlierPass(nn.Cell):
         return losses[0]
 
 
-class RunningStatistics(nn.Cell):
-    """The forward pass updates these in place, so a skipped step has to put them back."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__(auto_prefix=False)
-        current = [model.parameters[name] for name in model.statistics]
-        self.current, self.kept = ParameterTuple(current), twins(current, "kept")
-
-    def checks(self, after: Tensor) -> Tensors:
-        """0 for a finite statistic and NaN for any other, so that they can be summed."""
-        if not self.current:
-            return ()
-        return tuple(map(ops.partial(_check, after), self.current))
-
-    def keep(self) -> None:
-        assign(self.kept, self.current)
-
-    def restore(self) -> None:
-        assign(self.current, self.kept)
-
-
-def _check(after: Tensor, tensor: Tensor) -> Tensor:
-    return _SUM(ops.cast(ops.depend(tensor, after), ms.float32) * 0)
-
-
 class StepCell(nn.Cell):
     def __init__(
         self,
@@ -114,7 +91,6 @@ class StepCell(nn.Cell):
         statistics: RunningStatistics,
         optimizer: Optimizer,
         *,
-        clip_length: int,
         wide_norms: bool = False,
     ) -> None:
         super().__init__(auto_prefix=False)
@@ -123,26 +99,30 @@ class StepCell(nn.Cell):
         self.backward, self.statistics, self.update = backward, statistics, optimizer.cell
         self.norms = Norms(sharded, model.group, wide=wide_norms)
         self.clip = build_clip(spec.clip, weights, self.norms)
-        self.clip_length = clip_length
+        self.global_norm = GlobalNorm(weights)
+        self.measures_each = self.clip.needs_each_norm or self.norms.spans_ranks or wide_norms
+        each_norm = [(position, 1) for position in range(len(weights))]
+        stretches = {name: int(model.parameters[name].size) for name in statistics.names}
+        for position, length in each_norm if self.measures_each else self.global_norm.stretches:
+            stretches[optimizer.trained[position].name] = length
+        self.suspects = Suspects(stretches, f"/suspects/{wide_norms}")
         self.scales_loss = spec.precision.loss_scale != 1
         self.has_ceiling = spec.recover is not None
         self.reduces = model.group.size > 1
         self.clips_first = self.reduces and clips_before_reduce(spec.clip)
         if self.reduces:
-            self.reducer = Reducer(
-                [int(weight.size) for weight in weights], sharded, model.group.size
-            )
+            self.reducer = Reducer([int(weight.size) for weight in weights], sharded, model.group)
             self.gather = ops.AllGather()
 
     def construct(self, vector: Tensor, *batch: Tensor) -> Tensor:
         """The numbers are those of "One step" in docs/spec.md."""
-        settings = read_settings(vector, self.clip_length)
+        settings = read_settings(vector, self.clip.settings_length)
 
         # 2. One forward and backward pass.
         losses, gradients = self.backward(settings["seed"], settings["loss_weight"], batch)
-        loss, terms = losses[0], losses[1:]
-        settings["loss"] = loss
-        summed = ops.stack(in_order(SUMMED, settings) + self.statistics.checks(loss) + terms)
+        settings["loss"], terms = losses[0], losses[1:]
+        statistics, checks = self.statistics(losses[0])
+        summed = in_order(SUMMED, settings) + checks + terms
 
         # 3. Divide by the loss scale.
         if self.scales_loss:
@@ -150,49 +130,50 @@ class StepCell(nn.Cell):
 
         if self.clips_first:
             # 4. Clip this device's gradient, and 5. reduce.
-            gradients, of_the_clip, norms = self.measure_and_clip(gradients, settings["clip"])
-            weighted = scaled(gradients, settings["reduce_weight"])
-            gradients, summed = self.reducer(weighted, summed)
-            of_the_clip, norms = self.largest_of_all_ranks(of_the_clip, norms, summed)
+            gradients, of_the_clip, sizes = self.measure_and_clip(gradients, settings["clip"])
+            gradients, summed = self.reducer(scaled(gradients, settings["reduce_weight"]), summed)
+            of_the_clip = self.largest_of_all_ranks(of_the_clip, summed[_LOSS])
         else:
             # 5. Reduce, and 6. clip.
             if self.reduces:
                 gradients, summed = self.reducer(gradients, summed)
-            gradients, of_the_clip, norms = self.measure_and_clip(gradients, settings["clip"])
+            gradients, of_the_clip, sizes = self.measure_and_clip(gradients, settings["clip"])
 
-        # 7. Update. Norms are taken before the clip, so the report shows every non-finite value.
-        report = write_report(of_the_clip, summed[: -len(terms)] if terms else summed, norms)
+        # 7. Update. The norm is taken before the clip, so it shows any non-finite gradient.
+        report = write_report(of_the_clip, summed)
         self.backward.clear(report)
-        is_sound = ops.isfinite(report).all()
+        # The loss's other terms must not skip a step.
+        tested = write_report(of_the_clip, summed[: -len(terms)]) if terms else report
+        is_sound = ops.isfinite(tested).all()
         if self.has_ceiling:
-            whole_loss = summed[_LOSS] if self.reduces else loss
-            is_sound = _AND(is_sound, _AT_MOST(whole_loss, settings["ceiling"]))
+            is_sound = _AND(is_sound, _AT_MOST(summed[_LOSS], settings["ceiling"]))
         if is_sound:
             self.update(gradients, settings["update"])
-            self.statistics.keep()
+            self.statistics.keep(statistics)
         else:
+            self.suspects(statistics + (sizes,))
             self.statistics.restore()
-        return ops.concat((report, summed[-len(terms) :])) if terms else report
+        return report
 
     def measure_and_clip(
         self, gradients: Tensors, settings: Tensors
-    ) -> tuple[Tensors, Tensor, Tensor]:
-        norms = self.norms(gradients)
-        total = self.norms.of_tensor(norms)
-        gradients, clipped, limit = self.clip(gradients, norms, total, settings)
+    ) -> tuple[Tensors, Tensors, Tensor]:
+        """The last result is what the global norm was made of."""
+        if self.measures_each:
+            sizes = self.norms(gradients)
+            total = self.norms.of_tensor(sizes)
+        else:
+            sizes, total = self.global_norm(gradients)
+        gradients, clipped, limit = self.clip(gradients, sizes, total, settings)
         numbers = {
             "grad_norm": total,
             "clip_threshold": limit,
             "clipped": clipped.astype(ms.float32),
         }
-        return gradients, ops.stack(in_order(OF_THE_CLIP, numbers)), norms
+        return gradients, in_order(OF_THE_CLIP, numbers), sizes
 
-    def largest_of_all_ranks(
-        self, of_the_clip: Tensor, norms: Tensor, after: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        by_rank = self.gather(ops.depend(ops.concat((of_the_clip, norms)), after).expand_dims(0))
+    def largest_of_all_ranks(self, numbers: Tensors, after: Tensor) -> Tensors:
+        by_rank = self.gather(ops.depend(ops.stack(numbers), after).expand_dims(0))
         # A maximum can drop a NaN.
-        largest = by_rank.amax(0) + ops.select(
-            ops.isnan(by_rank), by_rank, ops.zeros_like(by_rank)
-        ).sum(0)
-        return largest[: len(OF_THE_CLIP)], largest[len(OF_THE_CLIP) :]
+        nans = ops.select(ops.isnan(by_rank), by_rank, ops.zeros_like(by_rank))
+        return tuple(ops.unstack(by_rank.amax(0) + nans.sum(0)))

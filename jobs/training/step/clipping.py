@@ -1,7 +1,8 @@
 """The clip rules.
 
-A rule takes the gradients, each one's norm, the global norm and its host-side settings. It returns
-the clipped gradients, whether any changed, and the global threshold if it has one of its own.
+A rule takes the gradients, each one's norm if it `needs_each_norm`, the global norm and its
+host-side settings. It returns the clipped gradients, whether any changed, and the global threshold
+if it has one of its own.
 """
 
 import bisect
@@ -38,6 +39,9 @@ def _clamped(limit: Tensor, gradient: Tensor) -> Tensor:
 
 
 class Rule(nn.Cell):
+    needs_each_norm = False
+    settings_length = 0
+
     def __init__(self, limit: float = 0) -> None:
         super().__init__(auto_prefix=False)
         self.limit = Tensor(limit, ms.float32)
@@ -58,6 +62,8 @@ class ByGlobalNorm(Rule):
 
 
 class ByTensorNorm(Rule):
+    needs_each_norm = True
+
     def construct(
         self, gradients: Tensors, norms: Tensor, total: Tensor, settings: Tensors
     ) -> Clipped:
@@ -81,6 +87,8 @@ class ByValue(Rule):
 
 class ByPercentile(Rule):
     """Finishes the percentile that NormHistory began, now that this step's norm is known."""
+
+    settings_length = 4
 
     def construct(
         self, gradients: Tensors, norms: Tensor, total: Tensor, settings: Tensors
@@ -125,6 +133,8 @@ class NormHistory:
 
 class ByUnitRatio(Rule):
     """Adaptive gradient clipping (Brock et al., 2021)."""
+
+    needs_each_norm = True
 
     def __init__(
         self, spec: specs.AdaptiveClip, weights: Sequence[Parameter], norms: Norms

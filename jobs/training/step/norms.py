@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 from jobs.training.runtime.group import Group
-from jobs.training.step.tuples import Tensors
+from jobs.training.step.tuples import Tensors, flatten, picked
 
 _TINY = float(np.finfo(np.float32).tiny)
+# Up to this size, copying a tensor costs less than launching operators for it.
+_SMALL = 2**13
 _SUM, _SQRT, _RESHAPE = ops.ReduceSum(), ops.Sqrt(), ops.Reshape()
 
 
@@ -31,6 +33,26 @@ def _largest(matrix: Tensor) -> Tensor:
 def _wide_norm(tensor: Tensor) -> Tensor:
     largest = _largest(tensor.reshape(1, -1)).reshape(())
     return _SQRT(_sum_of_squares(tensor / largest)) * largest
+
+
+class GlobalNorm(nn.Cell):
+    """The norm of all tensors together, in fewer operators than `Norms` needs for it."""
+
+    def __init__(self, like: Sequence[Parameter]) -> None:
+        super().__init__()
+        self.small = tuple(i for i, each in enumerate(like) if each.size <= _SMALL or each.ndim < 2)
+        self.large = tuple(i for i in range(len(like)) if i not in self.small)
+        self.stretches = [(i, int(like[i].size)) for i in self.small]
+        self.stretches += [(i, like[i].shape[0]) for i in self.large]
+        """Each tensor's position, and how many of the squares are its own."""
+
+    def construct(self, tensors: Tensors) -> tuple[Tensor, Tensor]:
+        """The squares that it has summed, and the norm."""
+        parts = picked(tensors, self.large)
+        if self.small:
+            parts = (flatten(picked(tensors, self.small)),) + parts
+        squares = ops.concat(tuple(map(_row_squares, parts)))
+        return squares, _SQRT(_SUM(squares))
 
 
 class Norms(nn.Cell):

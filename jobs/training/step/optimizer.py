@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from mindspore import Parameter, ParameterTuple, Tensor, nn, ops
 
 from jobs.spec.freezing import is_trained
@@ -10,8 +11,8 @@ from jobs.spec.optimizers import moments_of
 from jobs.spec.tensors import TensorPlan
 from jobs.training.models.model import Model, read_whole, write_whole
 from jobs.training.runtime.group import Array, Broadcast
-from jobs.training.step.reducing import flatten, unflatten
-from jobs.training.step.tuples import Tensors, assign
+from jobs.training.runtime.parameters import overwrite
+from jobs.training.step.tuples import Tensors, assign, flatten, unflatten
 from jobs.training.step.updates import Trained, Update, build_update
 
 
@@ -58,7 +59,7 @@ class OwnerBroadcast(nn.Cell):
 class Optimizer:
     def __init__(self, spec: JobSpec, model: Model) -> None:
         self._model, self._group = model, model.group
-        self._moments = list(moments_of(spec.optimizer))
+        self._moments = moments_of(spec.optimizer)
         self.trained = [
             _with_group_settings(spec, model, name)
             for name, tensor in model.tensors.items()
@@ -94,6 +95,11 @@ class Optimizer:
     def state_plan(self) -> dict[str, TensorPlan]:
         """Each moment's name, with the parameter that it belongs to."""
         return self._moments_for([each.name for each in self.trained])
+
+    def start_afresh(self) -> None:
+        for name, held in self._held.items():
+            first_value = self._moments[name.rpartition("/")[2]]
+            overwrite(held, np.full(held.shape, first_value, np.float32))
 
     def broadcast_updates(self) -> None:
         for broadcast in self._broadcasts:

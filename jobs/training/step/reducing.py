@@ -2,38 +2,12 @@
 
 from collections.abc import Sequence
 
-from mindspore import Tensor, nn, ops
+from mindspore import nn, ops
 
-from jobs.training.runtime.group import one_of_several_sums
-from jobs.training.step.tuples import Tensors
+from jobs.training.runtime.group import Group
+from jobs.training.step.tuples import Tensors, flatten, picked, unflatten
 
 BUCKET_VALUES = 8 * 2**20
-
-_RESHAPE, _SLICE = ops.Reshape(), ops.Slice()
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    return _RESHAPE(tensor, (-1,))
-
-
-def flatten(tensors: Tensors) -> Tensor:
-    return ops.concat(tuple(map(_flat, tensors)))
-
-
-def unflatten(flat: Tensor, like: Tensors) -> Tensors:
-    pieces: Tensors = ()
-    start = 0
-    for tensor in like:
-        pieces = pieces + (_RESHAPE(_SLICE(flat, (start,), (tensor.size,)), tensor.shape),)
-        start += tensor.size
-    return pieces
-
-
-def _chosen(tensors: Tensors, positions: tuple[int, ...]) -> Tensors:
-    chosen: Tensors = ()
-    for position in positions:
-        chosen = chosen + (tensors[position],)
-    return chosen
 
 
 def fill_buckets(sizes: dict[int, int], capacity: int) -> tuple[tuple[int, ...], ...]:
@@ -51,24 +25,25 @@ def fill_buckets(sizes: dict[int, int], capacity: int) -> tuple[tuple[int, ...],
 class Reducer(nn.Cell):
     """Sums the gradients of unsharded parameters. `numbers` ride in the first bucket."""
 
-    def __init__(self, sizes: Sequence[int], sharded: Sequence[bool], ranks: int) -> None:
+    def __init__(self, sizes: Sequence[int], sharded: Sequence[bool], group: Group) -> None:
         super().__init__()
         whole = {position: size for position, size in enumerate(sizes) if not sharded[position]}
         first, *others = fill_buckets(whole, BUCKET_VALUES)
         self.buckets = ((*first, len(sizes)), *others)
-        self.reduce = one_of_several_sums(ranks) if others else ops.AllReduce()
+        self.reduce = group.sum_in_graph(one_of_several=bool(others))
         # Where each result lies among all the tensors, followed by the sums of each bucket.
         summed = [position for bucket in self.buckets for position in bucket]
         places = {position: len(sizes) + 1 + place for place, position in enumerate(summed)}
         self.results = tuple(places.get(position, position) for position in range(len(sizes)))
         self.numbers = places[len(sizes)]
 
-    def construct(self, gradients: Tensors, numbers: Tensor) -> tuple[Tensors, Tensor]:
-        tensors = tuple(gradients) + (numbers,)
+    def construct(self, gradients: Tensors, numbers: Tensors) -> tuple[Tensors, Tensors]:
+        tensors = tuple(gradients) + (ops.stack(numbers),)
         # Ranks must start their collectives in one order, so each waits for the one before it.
         earlier = gradients
         for bucket in self.buckets:
-            members = _chosen(tensors, bucket)
+            members = picked(tensors, bucket)
             earlier = self.reduce(ops.depend(flatten(members), earlier))
             tensors = tensors + unflatten(earlier, members)
-        return _chosen(tensors, self.results), ops.depend(tensors[self.numbers], earlier)
+        numbers = ops.unstack(ops.depend(tensors[self.numbers], earlier))
+        return picked(tensors, self.results), numbers

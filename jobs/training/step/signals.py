@@ -78,10 +78,10 @@ def in_order(names: tuple[str, ...], values: Mapping[str, Tensor]) -> tuple[Tens
     return ordered
 
 
-def write_report(of_the_clip: Tensor, summed: Tensor, gradient_norms: Tensor) -> Tensor:
-    """In the graph. `summed` is followed by the check of each running statistic. The loss's terms
-    are appended once the report has been tested, since they must not skip a step."""
-    return ops.concat((of_the_clip, summed, gradient_norms))
+def write_report(of_the_clip: tuple[Tensor, ...], summed: tuple[Tensor, ...]) -> Tensor:
+    """In the graph. `summed` goes on with the checks of the running statistics, and ends with the
+    loss's terms."""
+    return ops.stack(of_the_clip + summed)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -95,19 +95,17 @@ class Report:
     stop: float
     checkpoint: float
     finish: float
-    checks: list[float]
-    """A value for each running statistic, then for each gradient, that is finite if that is."""
     terms: list[float]
     finite: bool
     """If not, the cell has skipped the update."""
 
     @classmethod
     def read(cls, vector: Tensor, term_count: int = 0) -> Self:
-        values, names = vector.asnumpy().tolist(), OF_THE_CLIP + SUMMED
-        terms = [values.pop() for _ in range(term_count)][::-1]
-        numbers = dict(zip(names, values, strict=False))
-        finite = math.isfinite(sum(values))
-        return cls(**numbers, checks=values[len(names) :], terms=terms, finite=finite)
+        # Not through NumPy, which takes seven times as long.
+        values = vector.tolist()
+        tested = len(values) - term_count
+        numbers = dict(zip(OF_THE_CLIP + SUMMED, values, strict=False))
+        return cls(**numbers, terms=values[tested:], finite=math.isfinite(sum(values[:tested])))
 
     @property
     def requests(self) -> Requests:

@@ -9,6 +9,7 @@ from mindspore import Tensor, ops
 Tensors = tuple[Tensor, ...]
 
 _ADD, _MULTIPLY = ops.Add(), ops.Mul()
+_RESHAPE, _SLICE = ops.Reshape(), ops.Slice()
 
 
 def times(factor: Tensor, tensor: Tensor) -> Tensor:
@@ -30,3 +31,27 @@ def added(these: Tensors, those: Tensors) -> Tensors:
 def assign(parameters: Tensors, values: Tensors) -> None:
     for i in range(len(parameters)):
         ops.assign(parameters[i], values[i])
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return _RESHAPE(tensor, (-1,))
+
+
+def flatten(tensors: Tensors) -> Tensor:
+    return ops.concat(tuple(map(_flat, tensors)))
+
+
+def unflatten(flat: Tensor, like: Tensors) -> Tensors:
+    pieces: Tensors = ()
+    start = 0
+    for tensor in like:
+        pieces = pieces + (_RESHAPE(_SLICE(flat, (start,), (tensor.size,)), tensor.shape),)
+        start += tensor.size
+    return pieces
+
+
+def picked(tensors: Tensors, positions: tuple[int, ...]) -> Tensors:
+    chosen: Tensors = ()
+    for position in positions:
+        chosen = chosen + (tensors[position],)
+    return chosen

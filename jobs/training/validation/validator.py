@@ -20,6 +20,7 @@ from jobs.training.models.objective import Objective
 from jobs.training.own_code.cells import beside_the_loss, packed, predictor_of, unpacked
 from jobs.training.own_code.modules import OwnCode
 from jobs.training.own_code.pitfalls import Warn
+from jobs.training.reuse import Built
 from jobs.training.runtime.calling import QuickCall
 from jobs.training.runtime.parameters import set_training
 from jobs.training.validation.outputs import OutputMetrics, Rows, tensors_of
@@ -63,6 +64,7 @@ class Validator:
         feeder: Feeder,
         code: OwnCode,
         warn: Warn,
+        built: Built,
     ) -> None:
         self._model, self._feeder = model, feeder
         listed, measure = on_the_host(spec), validation_measure(spec)
@@ -89,7 +91,7 @@ class Validator:
         cell = ValidationCell(
             objective, build_measure(spec) if in_graph else None, predictor, bool(listed)
         )
-        self._cell = QuickCall(cell)
+        self._cell = built.part("validation", lambda: QuickCall(cell))
 
     def run(self, after_each_pass: Callable[[], None]) -> dict[str, float]:
         """A collective."""

@@ -166,3 +166,15 @@ def test_a_stop_sent_to_rank_0_ends_all_ranks_at_a_checkpoint(pair):
     spec = regression(stop={"steps": 10**6}, data={"global_batch_size": 6, "drop_last": True})
     result = pair.train(spec, DATA, on_message=stop_at_first_steps, expect="stopped")
     assert max(result.checkpoints) == result["step"][-1]
+
+
+@pytest.mark.parametrize("ranks", ["pair", "trio"])
+def test_ranks_on_one_host_have_the_bits_of_ranks_on_several(request, ranks):
+    spec = regression(stop={"steps": 8}) | {"optimizer": {"type": "adam", "lr": 0.1}}
+    one_host, several = (
+        request.getfixturevalue(ranks).train(spec, DATA, shares_memory=shares)
+        for shares in (True, False)
+    )
+    assert_array_equal(one_host["loss"], several["loss"])
+    for name, tensor in several.state().items():
+        assert_array_equal(one_host.state()[name], tensor, err_msg=name)

@@ -19,6 +19,13 @@ def widened(x: Tensor) -> Tensor:
     return x.astype(ms.float32) if x.dtype == ms.bfloat16 else x
 
 
+def first_value(tensor: TensorPlan, seed: int, weights: Mapping[str, Array]) -> Array:
+    stored = weights.get(tensor.name)
+    if stored is None or stored.shape != tensor.shape:
+        return initial_value(tensor, seed)
+    return stored
+
+
 @dataclass(kw_only=True)
 class BuildContext:
     """Creates a network's parameters and dropout masks, and keeps the list of them."""
@@ -55,10 +62,7 @@ class BuildContext:
         self.parameters[tensor.name] = parameter
 
     def _first_value(self, tensor: TensorPlan) -> Array:
-        stored = self.weights.get(tensor.name)
-        if stored is None or stored.shape != tensor.shape:
-            return initial_value(tensor, self.seed)
-        return stored
+        return first_value(tensor, self.seed, self.weights)
 
 
 class LayerCell(nn.Cell):

@@ -1,7 +1,8 @@
 """Builds a job's network. Its cell takes (inputs, dropout masks) and returns float32."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 import mindspore as ms
 from mindspore import nn
@@ -17,8 +18,9 @@ from jobs.spec.networks.transformer import Transformer
 from jobs.spec.networks.trn import Trn
 from jobs.spec.plan import Plan
 from jobs.spec.shapes import Architecture
+from jobs.spec.tensors import TensorPlan
 from jobs.spec.timeline import passes
-from jobs.training.models.layers.base import BuildContext
+from jobs.training.models.layers.base import BuildContext, first_value
 from jobs.training.models.model import Model
 from jobs.training.models.networks.dbpn import DbpnCell
 from jobs.training.models.networks.decoder import DecoderCell
@@ -71,8 +73,19 @@ def build_model(
         masks=tuple(context.masks),
         output_shape=architecture.output_shape,
         group=group,
-        as_in_base={each.name for each in architecture.tensors if stays_as_in_base(spec, each)},
+        as_in_base=_as_in_base(spec, architecture.tensors),
     )
+
+
+def reset_model(spec: JobSpec, weights: Mapping[str, Array] | None, model: Model) -> None:
+    """Makes a model that has been trained what `build_model` would give."""
+    log.info("Reusing the network that an earlier trial has compiled")
+    first = partial(first_value, seed=spec.seed, weights=weights or {})
+    model.start_afresh(first, _as_in_base(spec, model.tensors.values()))
+
+
+def _as_in_base(spec: JobSpec, tensors: Iterable[TensorPlan]) -> set[str]:
+    return {each.name for each in tensors if stays_as_in_base(spec, each)}
 
 
 def _build_cell(spec: JobSpec, architecture: Architecture, context: BuildContext) -> nn.Cell:
