@@ -58,8 +58,8 @@ class LanguageModel:
             2 * config.num_hidden_layers
         )
         # With the lengths left open, this is the only graph.
-        shapes = [(None, size), (None, size), (None, None)]
-        shapes += [(1, heads, None, size)] * len(self._empty)  # type: ignore[list-item]
+        shapes = [(1, None, 1, size), (1, None, 1, size), (1, None, 1, None)]
+        shapes += [(1, heads, None, size)] * len(self._empty)
         self._extend.set_inputs(
             Tensor(shape=(None,), dtype=ms.int32),
             *(Tensor(shape=shape, dtype=ms.float32) for shape in shapes),
@@ -114,7 +114,7 @@ class LanguageModel:
 
     def _after(self, tokens: Sequence[int], start: int, cache: Memory) -> tuple[Array, Memory]:
         cos, sin, hiding = places(self._config, range(start, start + len(tokens)))
-        hiding = np.pad(hiding, ((0, 0), (1, 0)), constant_values=HIDDEN)
+        hiding = np.pad(hiding, ((0, 0), (0, 0), (0, 0), (1, 0)), constant_values=HIDDEN)
         arrays = np.array(tokens, np.int32), cos, sin, hiding
         logits, cache = self._extend(*map(Tensor, arrays), *cache)
         return logits.asnumpy()[0], cache

@@ -1,6 +1,8 @@
 """Calls a compiled cell with less overhead than MindSpore's own `Cell.__call__`."""
 
+import ctypes
 import logging
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,6 +35,10 @@ class QuickCall:
         signature = _signature(arguments)
         if graph := self._graphs.get(signature):
             return _cell_graph_executor._graph_executor(arguments, graph)
+        if ms.get_context("mode") == ms.GRAPH_MODE and os.environ.get("MS_JIT") != "0":
+            self.cell.compile(*arguments)
+            # What the compiler has freed would otherwise add to the step's peak.
+            ctypes.CDLL(None).malloc_trim(0)
         result = self.cell(*arguments)
         # There is none in PyNative, or where the operator has switched compiling off with MS_JIT=0.
         self._graphs[signature] = getattr(self.cell, "current_phase", "")

@@ -6,7 +6,7 @@ from mindspore import Tensor, nn, ops
 
 from jobs.spec.networks.decoder import EMBEDDING, FINAL_NORM, HEAD, DecoderConfig
 from jobs.training.models.layers.base import Masks
-from jobs.training.models.layers.spreading import Softmax, Spread
+from jobs.training.models.layers.spreading import Softmax, Spread, SwapMiddleAxes
 from jobs.training.models.networks.parts import Parts
 from jobs.training.models.networks.rotary import rotation
 from jobs.training.runtime.group import Array
@@ -21,9 +21,12 @@ HIDDEN = -1e30
 
 
 def places(config: DecoderConfig, positions: range) -> tuple[Array, Array, Array]:
-    """The rotation of these positions, and what hides each one's future from it."""
+    """The rotation of these positions, and what hides each one's future from it. Each is
+    [1, positions, 1, n], to be spread over the rows and the heads."""
     is_future = np.arange(positions.stop) > np.array(positions)[:, None]
-    return *rotation(config, positions), is_future * np.float32(HIDDEN)
+    cos, sin = rotation(config, positions)
+    hiding = is_future * np.float32(HIDDEN)
+    return cos[None, :, None], sin[None, :, None], hiding[None, :, None]
 
 
 class Attention(nn.Cell):
@@ -37,35 +40,41 @@ class Attention(nn.Cell):
         self.size, self.scale = config.head_dim, config.head_dim**-0.5
         self.compare, self.mix = ops.BatchMatMul(transpose_b=True), ops.BatchMatMul()
         self.softmax, self.halves = Softmax(), ops.Split(3, 2)
+        self.heads_first, self.tokens_first = SwapMiddleAxes(2), SwapMiddleAxes(1)
 
     def construct(
         self, x: Tensor, where: Places, earlier: Memory, masks: Masks
     ) -> tuple[Tensor, Memory]:
         of_queries, of_keys, hiding = where
-        length, seen = hiding.shape[-2:]
+        length, seen = hiding.shape[1], hiding.shape[3]
         queries = self.query_norm(self.queries(x, masks), masks)
         keys = self.key_norm(self.keys(x, masks), masks)
         queries = self.rotated(self.by_head(queries, self.heads, length), of_queries) * self.scale
         keys = self.rotated(self.by_head(keys, self.key_heads, length), of_keys)
         values = self.by_head(self.values(x, masks), self.key_heads, length)
+        # The query heads that share a key head lie one below the other, so no key is copied.
+        queries, keys, values = self.stacked(queries), self.stacked(keys), self.stacked(values)
         if earlier:
             keys, values = ops.concat((earlier[0], keys), 2), ops.concat((earlier[1], values), 2)
 
-        # The query heads that share a key head lie one below the other, so no key is copied.
-        stacked = self.heads // self.key_heads * length
-        scores = self.compare(ops.reshape(queries, (-1, self.key_heads, stacked, self.size)), keys)
-        scores = ops.reshape(ops.cast(scores, ms.float32), (-1, length, seen))
-        weights = self.softmax(scores + hiding)
-        weights = ops.reshape(ops.cast(weights, x.dtype), (-1, self.key_heads, stacked, seen))
-        mixed = ops.reshape(self.mix(weights, values), (-1, self.heads, length, self.size))
-        return self.output(ops.transpose(mixed, (0, 2, 1, 3)), masks), (keys, values)
+        scores = ops.cast(self.compare(queries, keys), ms.float32)
+        scores = ops.reshape(scores, (-1, length, self.heads // self.key_heads, seen)) + hiding
+        weights = ops.cast(self.softmax(ops.reshape(scores, (-1, seen))), x.dtype)
+        mixed = self.mix(ops.reshape(weights, queries.shape[:3] + (seen,)), values)
+        mixed = self.tokens_first(ops.reshape(mixed, queries.shape[:2] + (length, -1)))
+        return self.output(mixed, masks), (keys, values)
 
     def by_head(self, x: Tensor, heads: int, length: int) -> Tensor:
-        return ops.transpose(ops.reshape(x, (-1, length, heads, self.size)), (0, 2, 1, 3))
+        return ops.reshape(x, (-1, length, heads, self.size))
 
     def rotated(self, x: Tensor, rotation: Rotation) -> Tensor:
         (first, second), (cos, sin) = self.halves(x), rotation
         return ops.cast(x * cos + ops.concat((second, first), 3) * sin, x.dtype)
+
+    def stacked(self, x: Tensor) -> Tensor:
+        """[rows, key heads, tokens × the heads of each, head_dim]"""
+        x = self.heads_first(ops.reshape(x, x.shape[:2] + (self.key_heads, -1)))
+        return ops.reshape(x, x.shape[:2] + (-1, self.size))
 
 
 class Block(nn.Cell):
@@ -125,11 +134,11 @@ class DecoderCell(nn.Cell):
 
     def for_rows(self, rows: int, cos: Tensor, sin: Tensor, hiding: Tensor) -> Places:
         """Once for all blocks."""
-        queries, keys = (rows, self.heads, 1, 1), (rows, self.key_heads, 1, 1)
+        queries, keys = (rows, 1, self.heads, 1), (rows, 1, self.key_heads, 1)
         return (
             (self.spread(cos, queries), self.spread(sin, queries)),
             (self.spread(cos, keys), self.spread(sin, keys)),
-            self.spread(hiding, (rows * self.heads, 1, 1)),
+            self.spread(hiding, (rows * self.key_heads, 1, self.heads // self.key_heads, 1)),
         )
 
     def embedded(self, tokens: Tensor) -> Tensor:
