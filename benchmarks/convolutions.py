@@ -19,7 +19,8 @@ from mindspore import Tensor, nn
 
 from benchmarks.metrics_store import medians
 from jobs.protocol import Device
-from jobs.training.models.layers.fourier import Axis, FourierConv2d, direct_conv2d, pays_off
+from jobs.training.models.layers.axes import Axis, direct_conv2d
+from jobs.training.models.layers.fourier import FourierConv2d, pays_off
 from jobs.training.runtime import backend
 from jobs.training.runtime.calling import QuickCall
 
@@ -78,7 +79,8 @@ def main():
         size, kernel, _, stride, _ = zip(*map(astuple, axes), strict=True)
         x = Tensor(normal((rows, inputs, *size), np.float32))
         weight = Tensor(normal((outputs, inputs, *kernel), np.float32))
-        ways = direct_conv2d(axes, outputs), FourierConv2d(axes)
+        direct = direct_conv2d(axes, outputs)
+        ways = direct, FourierConv2d(axes, direct)
         direct, fourier = medians(5, *(timer(way, x, weight) for way in ways))
         chosen = pays_off(axes, rows, inputs, outputs)
         gains[chosen].append(direct / fourier)

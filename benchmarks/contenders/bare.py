@@ -27,8 +27,6 @@ def build(network, images, labels):
         dataset = write_arrays(Path(folder) / "fashion", {"x": images, "y": labels})
     plan = plan_job(parse_spec(workload.job_spec(network, 1)), Resources(dataset=dataset))
     backend.bind(Device(kind="cpu", index=0, name="bare", threads=len(os.sched_getaffinity(0))))
-    if network == "cnn":
-        backend.tune_for_convolutions()
     model = build_model(plan, Group(), allows_fourier=True)
     objective = Objective(model.cell, build_loss(plan.spec), 1).set_train()
     return plan.spec, StepGraphs(plan.spec, model, objective).step

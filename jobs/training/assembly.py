@@ -107,7 +107,7 @@ def _open(setting: _Setting) -> BatchStream:
 
 
 def _plan(setting: _Setting, batches: BatchStream, shelf: Shelf) -> tuple[Plan, Built]:
-    """Also tunes the back end for it, which must come before oneDNN is first used."""
+    """Also tunes the back end for the user's code, before that can use oneDNN."""
     spec, kind = setting.task.spec, setting.task.device.kind
     planner = plan_for_feed if spec.data.source else plan_accepted
     plan = planner(spec, batches.feed, batches.timeline(spec))
@@ -116,7 +116,7 @@ def _plan(setting: _Setting, batches: BatchStream, shelf: Shelf) -> tuple[Plan, 
     built = shelf.parts_for(setting.task, batches, convolves=convolves)
     if is_offered:
         setting.link.send(Accepted())
-    if kind == "cpu" and convolves:
+    if kind == "cpu" and plan.layers is None:
         tune_for_convolutions()
     for warning in (*batches.warnings, *(warnings_for_ascend(plan) if kind == "ascend" else ())):
         setting.warn(warning)

@@ -17,6 +17,7 @@ from jobs.training.runtime.failures import JobFailure
 
 log = logging.getLogger(__name__)
 
+_CPUINFO = Path("/proc/cpuinfo")
 _TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 _TO_INSTALL = {
     "gpu": "It needs the libraries of CUDA 11.6 and cuDNN 8 on LD_LIBRARY_PATH, and an "
@@ -132,14 +133,23 @@ def pin(core: int) -> None:
     log.info("Keeping to core %d, unless a worker has --unpinned-ranks", core)
 
 
-def tune_for_convolutions(cpuinfo: Path = Path("/proc/cpuinfo")) -> None:
+def _chosen_instructions() -> str | None:
+    return os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
+
+
+def has_avx512(cpuinfo: Path = _CPUINFO) -> bool:
+    """Whether oneDNN is free to use it."""
+    return not _chosen_instructions() and cpuinfo.exists() and "avx512f" in cpuinfo.read_text()
+
+
+def tune_for_convolutions(cpuinfo: Path = _CPUINFO) -> None:
     """Before the first CPU kernel runs.
 
     With AVX-512, MindSpore's oneDNN runs convolutions in its reference code, about 30 times slower
-    than with AVX2. The cap slows matrix products a little, so other networks go without it.
+    than with AVX2. The cap slows matrix products and pooling, so other networks go without it.
     """
-    if chosen := os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA"):
+    if chosen := _chosen_instructions():
         log.info("Keeping the operator's oneDNN instruction set, %s", chosen)
-    elif cpuinfo.exists() and "avx512f" in cpuinfo.read_text():
+    elif has_avx512(cpuinfo):
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
         log.info("Set ONEDNN_MAX_CPU_ISA=AVX2, which speeds up convolutions on AVX-512 hosts")

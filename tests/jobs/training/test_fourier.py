@@ -5,7 +5,8 @@ from hypothesis.strategies import builds, integers
 from numpy.testing import assert_allclose
 from scipy.signal import correlate
 
-from jobs.training.models.layers.fourier import Axis, pays_off, would_drown
+from jobs.training.models.layers.axes import Axis
+from jobs.training.models.layers.fourier import pays_off, transforms, would_drown
 from tests.jobs.training.golden.cases import case, initial_weights, layers
 from tests.support.trainers import DEVICE_KIND
 
@@ -18,7 +19,7 @@ def test_the_product_of_spectra_is_the_correlation(axis):
     spread[:: axis.dilation] = w
     assume(len(spread) <= len(padded))
 
-    signal, taps, inverse = axis.transforms()
+    signal, taps, inverse = transforms(axis)
 
     expected = np.correlate(padded, spread)[:: axis.stride]
     assert_allclose((signal @ x) * (taps @ w) @ inverse, expected, atol=1e-12)

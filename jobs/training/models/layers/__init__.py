@@ -29,6 +29,15 @@ class Stack(nn.Cell):
             # Either order gives the same values and gradients, and pooling leaves fewer to rectify.
             if first.layer.type == "relu" and second.layer.type.startswith("max_pool"):
                 cells[at : at + 2] = cells[at + 1], cells[at]
+        for at in reversed(range(len(cells) - 1)):
+            conv, pool = cells[at : at + 2]
+            if (
+                context.allows_fourier
+                and isinstance(conv, spatial.ConvCell)
+                and isinstance(pool, spatial.PoolCell)
+                and pool.takes_maximum
+            ):
+                cells[at : at + 2] = [spatial.PooledConvCell(conv, pool)]
         self.layers = nn.CellList(cells, auto_prefix=False)
 
     def construct(self, x: Tensor, masks: Masks) -> Tensor:

@@ -41,6 +41,8 @@ class BuildContext:
     """Frozen weights to hold in `dtype`, since nothing needs them in float32."""
     adapter_scale: float = 1
     allows_fourier: bool = False
+    convolves_directly: bool = False
+    """Some layer has the back end's own convolution."""
     fourier_layers: list[str] = field(default_factory=list)
     parameters: dict[str, Parameter] = field(default_factory=dict)
     masks: list[DropoutMask] = field(default_factory=list)

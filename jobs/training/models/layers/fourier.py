@@ -7,11 +7,12 @@ dimensions each is applied along both axes. All of it is matrix products, and so
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 from mindspore import Tensor, nn, ops
 from numpy.typing import NDArray
+
+from jobs.training.models.layers.axes import Axis
 
 Matrix = NDArray[np.float64]
 
@@ -30,62 +31,24 @@ _OUTSTANDING_RATIO = 2**4
 _LARGEST_VALUE = 2.0**64
 
 
-@dataclass(frozen=True)
-class Axis:
-    """A convolution along one axis."""
+def transforms(axis: Axis) -> tuple[Matrix, Matrix, Matrix]:
+    """For the signal, the taps and the output, each with a row per real product."""
+    frequencies = np.arange(axis.period // 2 + 1)
+    paired = 2 * frequencies % axis.period != 0
 
-    size: int
-    kernel: int
-    padding: int
-    stride: int
-    dilation: int
+    def waves(places: range) -> tuple[Matrix, Matrix]:
+        angles = 2 * np.pi / axis.period * np.outer(frequencies, places)
+        return np.cos(angles), np.sin(angles)
 
-    @property
-    def starts(self) -> range:
-        """Where each output's window begins."""
-        reach = self.dilation * (self.kernel - 1)
-        return range(-self.padding, self.size + self.padding - reach, self.stride)
+    def rows(first: Matrix, second: Matrix, third: Matrix) -> Matrix:
+        return np.vstack([first, second[paired], third[paired]])
 
-    @property
-    def period(self) -> int:
-        """Wrapped around, one margin of zeros pads both ends."""
-        return self.size + self.padding
-
-    @property
-    def products(self) -> int:
-        return self.period + (self.period - 1) // 2
-
-    def transforms(self) -> tuple[Matrix, Matrix, Matrix]:
-        """For the signal, the taps and the output, each with a row per real product."""
-        frequencies = np.arange(self.period // 2 + 1)
-        paired = 2 * frequencies % self.period != 0
-
-        def waves(places: range) -> tuple[Matrix, Matrix]:
-            angles = 2 * np.pi / self.period * np.outer(frequencies, places)
-            return np.cos(angles), np.sin(angles)
-
-        def rows(first: Matrix, second: Matrix, third: Matrix) -> Matrix:
-            return np.vstack([first, second[paired], third[paired]])
-
-        cos, sin = waves(range(self.size))
-        signal = rows(cos, sin, cos + sin)
-        cos, sin = waves(range(0, self.kernel * self.dilation, self.dilation))
-        taps = rows(cos, sin, cos - sin)
-        cos, sin = (wave * (1 + paired[:, None]) / self.period for wave in waves(self.starts))
-        return signal, taps, rows(cos - sin, cos + sin, sin)
-
-
-def direct_conv2d(axes: Sequence[Axis], channels: int, groups: int = 1) -> ops.Conv2D:
-    height, width = axes
-    return ops.Conv2D(
-        channels,
-        (height.kernel, width.kernel),
-        pad_mode="pad",
-        pad=(height.padding, height.padding, width.padding, width.padding),
-        stride=(height.stride, width.stride),
-        dilation=(height.dilation, width.dilation),
-        group=groups,
-    )
+    cos, sin = waves(range(axis.size))
+    signal = rows(cos, sin, cos + sin)
+    cos, sin = waves(range(0, axis.kernel * axis.dilation, axis.dilation))
+    taps = rows(cos, sin, cos - sin)
+    cos, sin = (wave * (1 + paired[:, None]) / axis.period for wave in waves(axis.starts))
+    return signal, taps, rows(cos - sin, cos + sin, sin)
 
 
 def pays_off(axes: Sequence[Axis], rows: int, inputs: int, outputs: int) -> bool:
@@ -136,26 +99,22 @@ class _ExactZeros(nn.Cell):
 class FourierConv2d(nn.Cell):
     """Takes the arguments of `ops.Conv2D`, in float32 and without groups."""
 
-    def __init__(self, axes: Sequence[Axis]) -> None:
+    def __init__(self, axes: Sequence[Axis], directly: nn.Cell | ops.Primitive) -> None:
         super().__init__()
         self.signal, self.taps, self.inverse = (
             tuple(Tensor(matrix.astype(np.float32)) for matrix in pair)
-            for pair in zip(*(axis.transforms() for axis in axes), strict=True)
+            for pair in zip(*(transforms(axis) for axis in axes), strict=True)
         )
         self.last_axis_first = ops.MatMul(transpose_b=True)
         self.first_axis_last = ops.MatMul(transpose_a=True)
         self.mix_channels = ops.BatchMatMul(transpose_b=True)
-        height, width = axes
-        self.window = Tensor(np.ones((1, 1, height.kernel, width.kernel), np.float32))
-        self.sum_windows = direct_conv2d(axes, 1)
+        self.windows = tuple(Tensor(axis.windows) for axis in axes)
         self.exact_zeros = _ExactZeros()
-        self.direct = False
-        self.stride, self.padding = (height.stride, width.stride), (height.padding, width.padding)
-        self.dilation = (height.dilation, width.dilation)
+        self.direct, self.directly = False, directly
 
     def construct(self, x: Tensor, weight: Tensor) -> Tensor:
         if self.direct:
-            return ops.conv2d(x, weight, None, self.stride, "pad", self.padding, self.dilation)
+            return self.directly(x, weight)
         y = self.mix_channels(self.spectra(x, self.signal), self.spectra(weight, self.taps))
         for matrix in self.inverse:
             y = self.first_axis_last(y.reshape(matrix.shape[0], -1), matrix)
@@ -167,8 +126,10 @@ class FourierConv2d(nn.Cell):
         rows, channels, height, width = x.shape
         # Faster than a sum over the channels' axis.
         total = ops.bmm(ops.ones((rows, 1, channels), x.dtype), x.abs().reshape(rows, channels, -1))
-        sums = self.sum_windows(total.reshape(rows, 1, height, width), self.window)
-        return (sums != 0).astype(x.dtype)
+        down, across = self.windows
+        sums = ops.matmul(total.reshape(-1, width), across).reshape(rows, height, -1)
+        sums = ops.bmm(ops.tile(down.T.expand_dims(0), (rows, 1, 1)), sums)
+        return (sums != 0).astype(x.dtype).expand_dims(1)
 
     def spectra(self, planes: Tensor, matrices: tuple[Tensor, Tensor]) -> Tensor:
         """[a, b, height, width] becomes [products, a, b]."""

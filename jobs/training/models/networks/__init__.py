@@ -21,6 +21,7 @@ from jobs.spec.shapes import Architecture
 from jobs.spec.tensors import TensorPlan
 from jobs.spec.timeline import passes
 from jobs.training.models.layers.base import BuildContext, first_value
+from jobs.training.models.layers.spatial import PoolCell
 from jobs.training.models.model import Model
 from jobs.training.models.networks.dbpn import DbpnCell
 from jobs.training.models.networks.decoder import DecoderCell
@@ -31,6 +32,7 @@ from jobs.training.models.networks.svoice import SVoiceCell
 from jobs.training.models.networks.transformer import TransformerCell
 from jobs.training.models.networks.trn import TrnCell
 from jobs.training.models.substitutes import fit_to_back_end
+from jobs.training.runtime.backend import has_avx512, tune_for_convolutions
 from jobs.training.runtime.group import Array, Group
 
 log = logging.getLogger(__name__)
@@ -61,6 +63,12 @@ def build_model(
         spec, up_to_logits(architecture, spec) if for_loss else architecture, context
     )
     fit_to_back_end(cell, deterministic=spec.deterministic)
+    if context.convolves_directly and ms.get_context("device_target") == "CPU":
+        tune_for_convolutions()
+    elif has_avx512():
+        for _, part in cell.cells_and_names():
+            if isinstance(part, PoolCell):
+                part.keeps_places = False
     if context.fourier_layers:
         log.info(
             "Convolving by Fourier transform, unless a worker has --direct-convolutions, in: %s",
