@@ -117,7 +117,7 @@ class Trainers:
 
     def train(
         self, document, arrays=None, *, validation=None, weights=None, resume=None, job_id="job",
-        base=None, on_message=None, expect="succeeded", **task_fields,
+        base=None, exchanged=None, on_message=None, expect="succeeded", **task_fields,
     ):  # fmt: skip
         """Run a spec on `arrays` or a stored dataset, from `weights` or a checkpoint to `resume`.
 
@@ -148,7 +148,9 @@ class Trainers:
         if base is not None:
             files["base"] = base
             document["network"] = pretrained(base) | document.get("network", {})
-        spec = plan_job(parse_spec(document), Resources(**resources)).spec
+        spec = plan_job(
+            parse_spec(document), Resources(**resources, exchange_tensors=exchanged)
+        ).spec
         task_fields.setdefault("shares_memory", DEVICE_KIND == "cpu")
         for rank, process in enumerate(self._ranks):
             process.send(

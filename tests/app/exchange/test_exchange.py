@@ -85,6 +85,23 @@ def test_a_push_counts_once_even_from_a_later_attempt(client):
     job.push(2, 6, status=409)
 
 
+def test_a_push_is_answered_with_the_next_pull_unless_that_must_wait(client):
+    def push_and_pull(party, window, value):
+        params = {"samples": 1, "version": party.version, "then_pull": window + 1}
+        body = save(filled(party.shapes, value))
+        return party.lease.request("PUT", f"/exchange/{window}", params=params, content=body)
+
+    fleet(client, participants=2)
+    ann, bob = Party(client, CLIENT), Party(client, CLIENT)
+    assert ann.pull(0) == bob.pull(0) == {"0.weight": 0, "0.bias": 0}
+
+    assert push_and_pull(ann, 0, 1).status_code == 204
+    for _ in range(2):  # The second is a replay.
+        reply = push_and_pull(bob, 0, 5)
+        assert levels(load(reply.content)) == {"0.weight": 3, "0.bias": 3}
+        assert reply.headers["weights-version"] == "2"
+
+
 def test_an_exchange_that_cannot_work_is_refused(sqlite_client):
     def refusal(exchange):
         response = sqlite_client.post("/v1/jobs", json=small_spec(exchange=exchange))

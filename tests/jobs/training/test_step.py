@@ -121,6 +121,22 @@ def test_steps_that_stay_non_finite_fail_the_job_with_the_step_and_tensor(traine
     assert result["skipped"].tolist() == [0] + [1] * 10
 
 
+@pytest.mark.parametrize("units", [4, 9000])
+def test_the_gradient_that_overflows_is_named_whatever_its_size(trainer, units):
+    spec = regression(
+        network=layers(dense(units), dense(1)), precision={"dtype": "float16"}, stop={"steps": 2}
+    )
+    weights = {
+        name: np.zeros(shape, "f")
+        for name, shape in [("0.weight", (units, 6)), ("1.weight", (1, units)), ("1.bias", 1)]
+    }
+    weights["0.bias"] = np.full(units, 300, "f")
+    # The last weight's gradient is 2 × 300 × 3,000, and the others stay within float16.
+    rows = {"x": DATA["x"][:32], "y": np.full(32, 3000, "f")}
+    message = trainer.train(spec, rows, weights=weights, expect="failed").outcome.reason.message
+    assert message.endswith("the first non-finite tensor was the gradient of 1.weight")
+
+
 def test_a_short_job_on_bad_data_diverges_and_names_the_array(trainer):
     data = DATA | {"x": np.full_like(DATA["x"], np.inf)}
     result = trainer.train(regression(stop={"steps": 3}), data, expect="failed")
