@@ -23,7 +23,8 @@ from app.core.service import Service
 from app.core.settings import Settings
 from app.datasets.catalog import add_built_ins
 from app.jobs import states
-from app.jobs.tables import Job, State, StoredLease, lock_job
+from app.jobs.lease_tables import StoredLease
+from app.jobs.tables import Job, State, lock_job
 from app.scheduling.scheduler import schedule
 from app.submission.resolving import resolve
 from app.submission.submitting import Submission, add_job

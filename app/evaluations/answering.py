@@ -8,7 +8,7 @@ from app.core.database import announce
 from app.core.guards import allow_body
 from app.core.service import Service
 from app.core.tables import utc_now
-from app.jobs.tables import StoredQuestion, TaskStatus
+from app.jobs.task_tables import StoredQuestion, TaskStatus
 from app.jobs.tasks import questions_to, task_of
 from app.scheduling.leases import LeaseKey
 from jobs.protocol import QUESTION_HEADER

@@ -24,7 +24,8 @@ from app.core.service import Service
 from app.core.tables import utc_now
 from app.evaluations.choosing import choose
 from app.jobs.checkpoints import Which
-from app.jobs.tables import QUEUE, Job, State, StoredQuestion, Task, TaskStatus
+from app.jobs.tables import QUEUE, Job, State
+from app.jobs.task_tables import StoredQuestion, Task, TaskStatus
 from app.jobs.tasks import questions_to, tasks_of, want_task, why_task_waits
 from app.tokens.auth import Caller
 from jobs.protocol import Reason, ReasonCode

@@ -16,7 +16,8 @@ from app.evaluations.choosing import CheckpointChoice, choose
 from app.evaluations.metrics import chosen_metrics
 from app.evaluations.results import EvaluationView, look_up, view_of
 from app.jobs.model_files import model_card
-from app.jobs.tables import EvaluationOrder, find_job
+from app.jobs.tables import find_job
+from app.jobs.task_tables import EvaluationOrder
 from app.jobs.tasks import want_task
 from app.submission.resolving import find_dataset
 from app.tokens.auth import Caller

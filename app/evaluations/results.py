@@ -14,7 +14,8 @@ from app.core.problems import Problem, invalid
 from app.core.replies import Page, Real, Reply, page, read_position
 from app.core.service import Service
 from app.core.store import NamedFile, named
-from app.jobs.tables import UNFINISHED, Job, Task, TaskStatus, find_job
+from app.jobs.tables import Job, find_job
+from app.jobs.task_tables import UNFINISHED, Task, TaskStatus
 from app.jobs.tasks import drop_task, task_of, why_task_waits
 from app.scheduling.leases import LeaseKey
 from app.tokens.auth import Caller

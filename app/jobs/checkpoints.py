@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session
 
 from app.core.problems import Problem
 from app.core.store import NamedFile, keep, named, release
-from app.jobs.tables import UNFINISHED, Job, StoredCheckpoint, Task
+from app.jobs.tables import Job, StoredCheckpoint
+from app.jobs.task_tables import UNFINISHED, Task
 from app.jobs.tasks import forget_checkpoint
 from jobs.protocol import CheckpointFiles
 from jobs.spec.reporting import ranked

@@ -9,7 +9,8 @@ from sqlalchemy.orm import Session
 from app.core.database import announce
 from app.core.store import release
 from app.core.tables import utc_now
-from app.jobs.tables import QUEUE, Job, StoredLease
+from app.jobs.lease_tables import StoredLease
+from app.jobs.tables import QUEUE, Job
 from app.usage.ledger import close_holding
 from app.usage.tables import Holding, milliseconds
 from app.workers.tables import Worker, worker_topic

@@ -12,7 +12,8 @@ from app.core.service import Service
 from app.core.store import DamagedFile, named
 from app.jobs import checkpoints, events
 from app.jobs.model_files import model_card
-from app.jobs.tables import Task, find_job
+from app.jobs.tables import find_job
+from app.jobs.task_tables import Task
 from app.jobs.tasks import drop_task, task_demand, want_task
 from app.workers.fleet import accepts, online_fleet
 from jobs.protocol import ExportFormat

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from app.jobs.tables import StoredLease
+from app.jobs.lease_tables import StoredLease
 from app.workers.fleet import DeviceSet, Fleet
 
 _RESTING = select(StoredLease).where(StoredLease.resting_until > bindparam("now"))

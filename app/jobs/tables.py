@@ -4,13 +4,11 @@ import json
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
-from secrets import token_hex
 from typing import Annotated
 
 from sqlalchemy import (
     CheckConstraint,
     ForeignKey,
-    ForeignKeyConstraint,
     Index,
     Text,
     UniqueConstraint,
@@ -18,7 +16,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from app.core.problems import Problem, invalid
+from app.core.problems import Problem
 from app.core.replies import Real
 from app.core.tables import Document, Serial, Table, utc_now
 from app.core.topics import QUEUE as QUEUE
@@ -26,20 +24,16 @@ from app.workers.demand import Demand
 from jobs.protocol import (
     CheckpointFiles,
     Message,
-    Placement,
     Reason,
     ReasonCode,
     RemoteFile,
     Rendezvous,
-    TaskKind,
-    WorkKind,
 )
 from jobs.recovery import Recovery, Rollback
 from jobs.spec.job import JobSpec
-from jobs.spec.metrics import Direction, Metric
+from jobs.spec.metrics import Direction
 from jobs.spec.stored import current_version, read_stored
 from jobs.spec.warnings import SpecWarning
-from jobs.using import Scores
 
 
 class State(StrEnum):
@@ -247,145 +241,6 @@ class StoredCheckpoint(Table):
     @property
     def files(self) -> CheckpointFiles:
         return CheckpointFiles(step=self.step, model=self.model, state=self.state)
-
-
-class TaskStatus(StrEnum):
-    WANTED = "wanted"
-    MAKING = "making"
-    LOADED = "loaded"
-    """A model that takes questions."""
-    READY = "ready"
-    FAILED = "failed"
-
-
-UNFINISHED = (TaskStatus.WANTED, TaskStatus.MAKING, TaskStatus.LOADED)
-
-
-class EvaluationOrder(Message):
-    owner: str
-    dataset: str
-    version: int
-    file: RemoteFile
-    metrics: tuple[Metric, ...]
-    request_sha256: str
-
-
-class Task(Table):
-    """Work on one of a job's checkpoints. Whoever changes it locks the job first."""
-
-    __tablename__ = "tasks"
-    __table_args__ = (Index(None, "kind", "key"),)
-
-    job_id: Mapped[OwningJob]
-    step: Mapped[int] = mapped_column(primary_key=True)
-    kind: Mapped[TaskKind] = mapped_column(Text, primary_key=True)
-    key: Mapped[str] = mapped_column(primary_key=True)
-    """Tells it from others of its kind: an export's format, an evaluation's id, or the word by
-    which a loaded model was asked for."""
-    order: Mapped[EvaluationOrder | None] = mapped_column("request", Document(EvaluationOrder))
-    status: Mapped[str] = mapped_column(index=True)
-    faults: Mapped[int] = mapped_column(default=0)
-    files: Mapped[dict[str, RemoteFile]] = mapped_column(
-        Document(dict[str, RemoteFile]), default=dict, server_default="{}"
-    )
-    """What it made, by the names under which the worker sent them."""
-    scores: Mapped[Scores | None] = mapped_column(Document(Scores))
-    failure: Mapped[Reason | None] = mapped_column(Document(Reason))
-    created_at: Mapped[datetime] = mapped_column(default=utc_now)
-    awaited_at: Mapped[datetime | None]
-    """When a request last had to wait for this model to load, until it gets a question."""
-    changed_at: Mapped[datetime] = mapped_column(default=utc_now, onupdate=utc_now)
-
-    @property
-    def file_owner(self) -> str:
-        return f"{self.kind} {self.job_id} {self.step} {self.key}"
-
-    @property
-    def charged_to(self) -> str | None:
-        """An evaluation counts as one device of whoever ordered it. Other tasks are free."""
-        return self.order.owner if self.order else None
-
-    @property
-    def topic(self) -> str:
-        """Announced when it moves on or goes, and for each question to it."""
-        return f"task {self.file_owner}"
-
-
-class StoredQuestion(Table):
-    """A request to a loaded model, from when it is made until its sender has the answer."""
-
-    __tablename__ = "questions"
-    __table_args__ = (
-        ForeignKeyConstraint(
-            ["job_id", "step", "kind", "key"],
-            ["tasks.job_id", "tasks.step", "tasks.kind", "tasks.key"],
-            ondelete="CASCADE",
-        ),
-        Index(None, "job_id", "step", "kind", "key"),
-    )
-
-    id: Mapped[str] = mapped_column(primary_key=True, default=lambda: token_hex(12))
-    job_id: Mapped[str]
-    step: Mapped[int]
-    kind: Mapped[str]
-    key: Mapped[str]
-    content: Mapped[bytes] = mapped_column(deferred=True)
-    answer: Mapped[bytes | None] = mapped_column(deferred=True)
-    refused: Mapped[bool | None]
-    """None until it is answered."""
-    left_by: Mapped[str | None]
-    """The hash of a request that got a 202, whose repeat takes the question up again."""
-    created_at: Mapped[datetime] = mapped_column(default=utc_now)
-
-
-class StoredLease(Table):
-    """One worker's share of one attempt, or one try at a task."""
-
-    __tablename__ = "leases"
-    __table_args__ = (Index(None, "active", "worker_id"),)
-
-    id: Mapped[str] = mapped_column(primary_key=True)
-    token: Mapped[str] = mapped_column(default=lambda: token_hex(32))
-    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
-    attempt: Mapped[int]
-    worker_id: Mapped[str]
-    boot_id: Mapped[str]
-    placements: Mapped[tuple[Placement, ...]] = mapped_column(
-        Document(tuple[Placement, ...], remembered=1000)
-    )
-    checkpoint_step: Mapped[int | None]
-    """The checkpoint to continue from, or that of the task."""
-    kind: Mapped[WorkKind] = mapped_column(Text, server_default="training")
-    task_key: Mapped[str | None]
-
-    active: Mapped[bool] = mapped_column(default=True)
-    accepted: Mapped[bool] = mapped_column(default=False)
-    """The worker has shown that the assignment reached it."""
-    renewed_at: Mapped[datetime] = mapped_column(default=utc_now)
-    sequence: Mapped[int] = mapped_column(default=0)
-    """Of the last report that was applied."""
-    uploads: Mapped[dict[str, RemoteFile]] = mapped_column(
-        Document(dict[str, RemoteFile]), default=dict
-    )
-    """Files that no report has named yet."""
-    resting_until: Mapped[datetime | None] = mapped_column(index=True)
-    """After a fault of the machine, its devices get no work for a while."""
-
-    @property
-    def trains(self) -> bool:
-        return self.kind == "training"
-
-    @property
-    def leads(self) -> bool:
-        return any(placement.rank == 0 for placement in self.placements)
-
-    def upload_owner(self, name: str) -> str:
-        return f"lease {self.id} {name}"
-
-    def uploaded(self, name: str) -> RemoteFile:
-        if name not in self.uploads:
-            raise invalid("", f"the report needs the file {name}, which was not uploaded")
-        return self.uploads[name]
 
 
 def job_topic(job_id: str) -> str:

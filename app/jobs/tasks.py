@@ -9,17 +9,10 @@ from sqlalchemy.orm import Session
 from app.core.database import announce
 from app.core.store import release
 from app.core.tables import utc_now
+from app.jobs.lease_tables import StoredLease
 from app.jobs.leases import end_lease
-from app.jobs.tables import (
-    QUEUE,
-    UNFINISHED,
-    Job,
-    StoredCheckpoint,
-    StoredLease,
-    StoredQuestion,
-    Task,
-    TaskStatus,
-)
+from app.jobs.tables import QUEUE, Job, StoredCheckpoint
+from app.jobs.task_tables import UNFINISHED, StoredQuestion, Task, TaskStatus
 from app.usage.standings import Standings
 from app.workers.demand import Demand
 from app.workers.fleet import accepts, known_fleet, online_fleet

@@ -9,10 +9,11 @@ from app.core.bulk import BulkQuery
 from app.core.tables import utc_now
 from app.core.wording import counted
 from app.jobs import queue
+from app.jobs.lease_tables import StoredLease
 from app.jobs.queue import Waiting
 from app.jobs.quotas import QuotaGate
 from app.jobs.resting import resting_devices
-from app.jobs.tables import Job, StoredLease
+from app.jobs.tables import Job
 from app.usage.standings import Standings
 from app.workers.fleet import DeviceSet, Fleet, known_fleet
 from app.workers.reasons import why_no_worker, why_over_quota

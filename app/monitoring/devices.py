@@ -6,7 +6,7 @@ from prometheus_client.core import GaugeMetricFamily
 from sqlalchemy.orm import Session
 
 from app.core.tables import utc_now
-from app.jobs.tables import StoredLease
+from app.jobs.lease_tables import StoredLease
 from app.workers.readings import latest_readings
 from app.workers.tables import Worker
 

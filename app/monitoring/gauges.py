@@ -14,7 +14,8 @@ from sqlalchemy.orm import Session
 from app.core.counters import REGISTRY
 from app.core.service import Service
 from app.core.tables import utc_now
-from app.jobs.tables import Job, State, StoredLease
+from app.jobs.lease_tables import StoredLease
+from app.jobs.tables import Job, State
 from app.monitoring.devices import device_gauges
 from app.workers.tables import Worker
 from jobs.spec.job import DeviceKind

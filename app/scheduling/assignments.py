@@ -5,7 +5,8 @@ from typing import cast
 from sqlalchemy.orm import Session
 
 from app.datasets.tables import DatasetVersion
-from app.jobs.tables import Job, StoredCheckpoint, StoredLease
+from app.jobs.lease_tables import StoredLease
+from app.jobs.tables import Job, StoredCheckpoint
 from app.jobs.tasks import task_of
 from jobs.protocol import (
     Assignment,

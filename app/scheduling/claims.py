@@ -14,15 +14,8 @@ from app.core.problems import Problem, invalid
 from app.core.service import Service
 from app.core.tables import utc_now
 from app.jobs import states
-from app.jobs.tables import (
-    QUEUE,
-    SCHEDULER_LOCK,
-    Job,
-    State,
-    StoredLease,
-    lock_job,
-    relock,
-)
+from app.jobs.lease_tables import StoredLease
+from app.jobs.tables import QUEUE, SCHEDULER_LOCK, Job, State, lock_job, relock
 from app.scheduling.assignments import assignment
 from app.scheduling.passes import Passes
 from app.scheduling.reports import conclude

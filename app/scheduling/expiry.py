@@ -11,8 +11,9 @@ from sqlalchemy.orm import Session
 from app.core.bulk import BulkQuery
 from app.core.database import Database, announce, lock
 from app.core.tables import utc_now
+from app.jobs.lease_tables import StoredLease
 from app.jobs.leases import training_leases
-from app.jobs.tables import QUEUE, SCHEDULER_LOCK, StoredLease, lock_job
+from app.jobs.tables import QUEUE, SCHEDULER_LOCK, lock_job
 from app.scheduling.claims import revoke
 from app.usage.ledger import close_holding
 from app.workers.tables import Worker

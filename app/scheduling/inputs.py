@@ -8,7 +8,8 @@ from app.core.problems import Problem
 from app.core.service import Service
 from app.core.store import DamagedFile, NamedFile, named
 from app.jobs import checkpoints, events
-from app.jobs.tables import Job, StoredLease
+from app.jobs.lease_tables import StoredLease
+from app.jobs.tables import Job
 from app.jobs.tasks import task_of
 from app.scheduling.assignments import starting_point
 from app.scheduling.leases import LeaseKey, lease_gone

@@ -9,7 +9,8 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from app.core.problems import Problem
-from app.jobs.tables import Job, StoredLease
+from app.jobs.lease_tables import StoredLease
+from app.jobs.tables import Job
 from app.tokens.auth import needs
 from jobs.protocol import LEASE_TOKEN_HEADER, WorkKind
 

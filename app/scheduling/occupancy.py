@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from app.core.replies import Page, Reply, page, read_position
 from app.core.service import Service
-from app.jobs.tables import StoredLease
+from app.jobs.lease_tables import StoredLease
 from app.workers.readings import ReadingView, latest_readings
 from app.workers.tables import Worker
 from jobs.spec.base import Text

@@ -16,8 +16,9 @@ from app.core.settings import Settings
 from app.core.store import keep, release
 from app.core.tables import utc_now
 from app.jobs import checkpoints, events, progress, recoveries, states
+from app.jobs.lease_tables import StoredLease
 from app.jobs.leases import end_lease, training_leases
-from app.jobs.tables import SCHEDULER_LOCK, Job, StoredLease, job_topic
+from app.jobs.tables import SCHEDULER_LOCK, Job, job_topic
 from app.logs.store import append_logs
 from app.metrics.curve import shortest
 from app.scheduling.leases import LeaseKey, lease_gone

@@ -13,11 +13,12 @@ from app.core.database import announce, lock
 from app.core.tables import utc_now
 from app.jobs import progress, queue, states
 from app.jobs.checkpoints import checkpoints_of
+from app.jobs.lease_tables import StoredLease
 from app.jobs.leases import begin_lease
 from app.jobs.queue import NOT_YET, Waiting
 from app.jobs.quotas import QuotaGate
 from app.jobs.resting import resting_devices
-from app.jobs.tables import QUEUE, SCHEDULER_LOCK, Job, State, StoredLease, relock
+from app.jobs.tables import QUEUE, SCHEDULER_LOCK, Job, State, relock
 from app.scheduling.lineup import Lineup
 from app.scheduling.placement import Holder, Slot, gang, victims
 from app.scheduling.tasks import assign_tasks

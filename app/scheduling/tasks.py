@@ -11,8 +11,10 @@ from app.core.database import announce
 from app.core.problems import invalid
 from app.core.store import keep, release
 from app.core.tables import utc_now
+from app.jobs.lease_tables import StoredLease
 from app.jobs.leases import begin_lease
-from app.jobs.tables import Job, StoredLease, Task, TaskStatus, lock_job
+from app.jobs.tables import Job, lock_job
+from app.jobs.task_tables import Task, TaskStatus
 from app.jobs.tasks import drop_task, fail_task, halt_task, questions_to, task_demand, task_of
 from app.usage.standings import Standings
 from app.workers.fleet import accepts

@@ -116,7 +116,7 @@ def _plan(setting: _Setting, batches: BatchStream, shelf: Shelf) -> tuple[Plan, 
     built = shelf.parts_for(setting.task, batches, convolves=convolves)
     if is_offered:
         setting.link.send(Accepted())
-    if kind == "cpu" and plan.layers is None:
+    if kind == "cpu" and convolves and spec.python_targets:
         tune_for_convolutions()
     for warning in (*batches.warnings, *(warnings_for_ascend(plan) if kind == "ascend" else ())):
         setting.warn(warning)

@@ -1,7 +1,6 @@
 """Keeps what the trials of a sweep have compiled, for its next trials in this process."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import psutil
@@ -14,7 +13,7 @@ Part = TypeVar("Part")
 # No compiled graph holds these. A field that is missing here only costs a compile.
 _READ_ON_THE_HOST: dict[str, Any] = {
     **dict.fromkeys(("name", "labels", "seed", "priority", "worker_labels", "max_restarts"), True),
-    **dict.fromkeys(("init", "sens", "stop", "checkpoint", "notify"), True),
+    **dict.fromkeys(("sens", "stop", "checkpoint", "notify"), True),
     "optimizer": {"lr", "schedule"},
     "data": {"shuffle", "skip_steps", "augment"},
 }
@@ -44,7 +43,7 @@ class Built:
 
 class Shelf:
     def __init__(self) -> None:
-        self._built: dict[tuple[str | Path | None, ...], Built] = {}
+        self._built: dict[tuple[object, ...], Built] = {}
         self._has_convolved = False
 
     @property
@@ -55,13 +54,16 @@ class Shelf:
         key = (
             task.spec.model_dump_json(exclude=_READ_ON_THE_HOST),
             *(each.model_dump_json() for each in (batches.feed, batches.preprocessing)),
-            *(task.dataset, task.base),
+            *(task.base, task.direct_convolutions, task.shares_memory),
         )
         if key not in self._built:
-            # oneDNN is tuned once for a process, and a card's memory is all the job's.
-            is_plain = task.device.kind == "cpu" and not (convolves or self._has_convolved)
-            if self.is_used and not (is_plain and psutil.Process().memory_info().rss < _ROOM_BYTES):
+            if self.is_used and not self.has_room(task, convolves=convolves):
                 raise Unsuitable
             self._built[key] = Built()
             self._has_convolved = convolves
         return self._built[key]
+
+    def has_room(self, task: Train, *, convolves: bool) -> bool:
+        """For another network. oneDNN is tuned once for a process, and a card is all the job's."""
+        is_plain = task.device.kind == "cpu" and not (convolves or self._has_convolved)
+        return is_plain and psutil.Process().memory_info().rss < _ROOM_BYTES

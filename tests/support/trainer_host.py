@@ -1,4 +1,4 @@
-"""A trainer that serves task after task, so that tests share one MindSpore import and one group.
+"""A trainer that serves task after task, so that tests share MindSpore, a group and graphs.
 
 It is `python -m jobs.training` without the exit.
 """
@@ -12,9 +12,22 @@ import traceback
 from jobs import channel
 from jobs.protocol import Outcome
 from jobs.training.assembly import train
+from jobs.training.reuse import Shelf
 from jobs.training.runtime import backend, group
 from jobs.training.runtime.failures import explain
 from jobs.training.runtime.link import WorkerLink
+
+
+class Boundless(Shelf):
+    def has_room(self, task, *, convolves):
+        return True
+
+
+def may_reuse(spec):
+    """Balanced weights are in the graph, and all tests' data has one name."""
+    is_balanced = getattr(spec.loss, "class_weights", None) == "balanced"
+    return spec.mode == "graph" and not (spec.python_targets or is_balanced)
+
 
 if __name__ == "__main__":
     import mindspore as ms  # After jobs.training, which sets its log level.
@@ -22,7 +35,7 @@ if __name__ == "__main__":
     logging.basicConfig(stream=sys.stdout, format="%(message)s")
     logging.getLogger("jobs").setLevel(logging.INFO)
     link = WorkerLink(socket.socket(fileno=int(sys.argv[1])))
-    ranks = None
+    ranks, shelf = None, Boundless()
     while True:
         task = link.receive()
         if not isinstance(task, channel.JobTask):
@@ -37,7 +50,8 @@ if __name__ == "__main__":
         try:
             match task:
                 case channel.Train():
-                    outcome = train(task, link, ranks[task.shares_memory])
+                    kept = shelf if may_reuse(task.spec) else None
+                    outcome = train(task, link, ranks[task.shares_memory], kept)
                 case channel.Evaluate():
                     from jobs.training.inference.evaluation import evaluate
 
@@ -52,6 +66,8 @@ if __name__ == "__main__":
                     outcome = export(task)
         except Exception as error:
             traceback.print_exc()
+            if explain(error).code not in ("diverged", "invalid_spec"):
+                shelf = Boundless()
             outcome = Outcome(status="failed", reason=explain(error))
         # An own step on several devices sets it for the process.
         ms.reset_auto_parallel_context()

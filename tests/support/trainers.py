@@ -212,7 +212,7 @@ class Trainers:
             if reply := on_message(message):
                 leader.send(reply)
         for process in self._ranks[1:]:
-            while isinstance(last := process.receive(), channel.Compiling):
+            while isinstance(last := process.receive(), channel.Compiling | channel.Accepted):
                 pass
             assert last.outcome == result.outcome, process.log.read()
         result.logs = [process.log.read() for process in self._ranks]

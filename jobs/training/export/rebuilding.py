@@ -56,6 +56,8 @@ def rebuild(
         if shapes != weights.shapes:
             raise refusal("the network's code no longer makes the checkpoint's tensors")
 
+    if spec.python_targets:
+        tune_for_convolutions()
     if not isinstance(spec.network, PythonNetwork):
         plan = _plain_plan(spec, feed)
         check({tensor.name: tensor.shape for tensor in plan.tensors or ()})
@@ -63,7 +65,6 @@ def rebuild(
         return Rebuilt(network=model.cell, plan=plan)
     if is_split(spec):
         raise refusal("a Cell with layerwise_parallel parameters needs its devices")
-    tune_for_convolutions()
     cell, parameters = own_cell(spec, code)
     network: nn.Cell | None = OwnNetwork(cell)
     if isinstance(spec.loss, NetworkLoss):

@@ -14,6 +14,7 @@ from jobs.spec.networks.decoder import DecoderConfig
 from jobs.training.export.rebuilding import plain_model
 from jobs.training.inference.text import draw
 from jobs.training.models.networks.decoder import HIDDEN, Memory, places
+from jobs.training.runtime.calling import Sizes
 from jobs.training.runtime.parameters import set_training
 from jobs.training.state.checkpoints import ModelCard, read_document
 from jobs.training.state.trained import TrainedWeights
@@ -58,7 +59,7 @@ class LanguageModel:
             2 * config.num_hidden_layers
         )
         # With the lengths left open, this is the only graph.
-        shapes = [(1, None, 1, size), (1, None, 1, size), (1, None, 1, None)]
+        shapes: list[Sizes] = [(1, None, 1, size), (1, None, 1, size), (1, None, 1, None)]
         shapes += [(1, heads, None, size)] * len(self._empty)
         self._extend.set_inputs(
             Tensor(shape=(None,), dtype=ms.int32),

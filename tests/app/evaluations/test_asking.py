@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import func, select
 
 from app.evaluations import asking
-from app.jobs.tables import StoredQuestion
+from app.jobs.task_tables import StoredQuestion
 from app.scheduling import tasks
 from jobs.protocol import QUESTION_HEADER
 from jobs.using import QUESTION

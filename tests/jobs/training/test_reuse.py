@@ -4,12 +4,14 @@ import contextlib
 
 import pytest
 from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file, save_file
 
+from jobs import channel
 from jobs.data.convert import convert
 from jobs.data.model_file import ModelFile
 from jobs.data.options import ReaderOptions
 from jobs.data.writing import write_arrays
-from tests.jobs.training.golden.cases import arrays, case, dense, layers
+from tests.jobs.training.golden.cases import arrays, case, dense, initial_weights, layers
 from tests.support.pretrained import CHATS, bundle, chat_spec, model_folder
 from tests.support.trainers import Trainers
 
@@ -54,6 +56,7 @@ def test_nothing_of_a_trial_reaches_the_next(staying, trainer, tmp_path):
     diverged = run(trial(1e38), expect="failed")
     assert diverged.outcome.reason.code == "diverged"
     expected = trainer.train(trial(0.05, seed=3), rows, validation=rows)
+    assert REUSED not in expected.logs[0]
     paused = run(trial(0.05, seed=3), pause_at=5, expect="stopped")
     assert_same_bits(whole := run(trial(0.05, seed=3)), expected)
     wider = run(trial(0.05, units=7, stop={"steps": 1}))
@@ -62,22 +65,34 @@ def test_nothing_of_a_trial_reaches_the_next(staying, trainer, tmp_path):
     assert logs == [False, True, True, False, True]
 
 
+def test_with_lora_another_init_trains_other_parameters(staying, tmp_path):
+    write_arrays(rows := tmp_path / "rows", ROWS)
+    spec = case(network=layers(dense(4), dense(3)), stop={"steps": 1})[1]
+    spec |= {"lora": {"rank": 2, "match": ["0"]}, "optimizer": {"type": "adam"}}
+    shapes = {"0.weight": (4, 6), "0.bias": (4,), "1.weight": (3, 4), "1.bias": (3,)}
+    weights = initial_weights(shapes)
+    for only in ["*"], ["0.*"]:
+        chosen = spec | {"init": {"weights": "w", "only": only}}
+        result = staying.train(chosen, rows, weights=weights, may_stay=True)
+        # What `init` leaves out is new, and so is trained.
+        assert ("1.weight/exp_avg" in result.state()) == (only == ["0.*"])
+
+
 def test_a_pretrained_model_returns_to_its_base(staying, tmp_path):
     base = bundle(model_folder("llama", tmp_path))
     convert(CHATS, rows := tmp_path / "rows", ReaderOptions(format="jsonl"), 2**30)
 
-    def run(weights=None, **changes):
-        spec = chat_spec(network={}, optimizer={"type": "adam"}, stop={"steps": 2}, **changes)
+    def run(**options):
+        spec = chat_spec(network={}, optimizer={"type": "adam"}, stop={"steps": 2})
         spec["data"] = {"global_batch_size": 4}
-        return staying.train(spec, rows, base=base, weights=weights, may_stay=True)
+        return staying.train(spec, rows, base=base, may_stay=True, **options)
 
-    first = run()
-    # A weight that is written from outside would otherwise stay, and be in every checkpoint.
-    norm = "model.norm.weight"
-    spoiled = run(
-        {norm: ModelFile(base)[norm].astype("f") * 2}, init={"weights": "w", "only": [norm]}
-    )
+    first, other = run(), run()
+    # A checkpoint may hold a frozen weight, as after an exchange. That must not stay either.
+    path, norm = other.folder() / channel.MODEL_FILE, "model.norm.weight"
+    changed = load_file(path) | {norm: ModelFile(base)[norm] * 2}
+    save_file(changed, path, ModelFile(path).metadata)
+    run(resume=other.folder())
     again = run()
     assert REUSED in again.logs[0]
-    assert spoiled["loss"][0] != first["loss"][0]
     assert_same_bits(again, first)

@@ -28,7 +28,7 @@ class Axis:
     def windows(self) -> NDArray[np.float32]:
         """[size, outputs], with a 1 where an output's window has that input."""
         taps = np.array(self.starts)[:, None] + self.dilation * np.arange(self.kernel)
-        return (np.arange(self.size)[:, None, None] == taps).sum(2, np.float32)
+        return np.array([(taps == place).sum(1) for place in range(self.size)], np.float32)
 
     @property
     def period(self) -> int:

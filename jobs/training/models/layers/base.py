@@ -43,7 +43,8 @@ class BuildContext:
     allows_fourier: bool = False
     convolves_directly: bool = False
     """Some layer has the back end's own convolution."""
-    fourier_layers: list[str] = field(default_factory=list)
+    other_convolutions: dict[str, list[str]] = field(default_factory=dict)
+    """The layers that convolve in each other way."""
     parameters: dict[str, Parameter] = field(default_factory=dict)
     masks: list[DropoutMask] = field(default_factory=list)
 

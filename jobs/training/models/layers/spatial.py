@@ -50,8 +50,9 @@ class ConvCell(WindowedCell):
             convolve = direct_conv2d(axes, layer.channels, layer.groups)
             context.convolves_directly = True
         self.convolve = FourierConv2d(axes, convolve) if by_fourier else convolve
-        if by_fourier:
-            context.fourier_layers.append(plan.name)
+        if by_fourier or isinstance(convolve, UnfoldedConv2d):
+            way = "Fourier transform" if by_fourier else "matrix product"
+            context.other_convolutions.setdefault(way, []).append(plan.name)
 
     def construct(self, x: Tensor, masks: Masks) -> Tensor:
         return self.with_bias(self.unbiased(x)).reshape(self.output_shape)

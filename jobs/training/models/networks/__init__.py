@@ -69,11 +69,9 @@ def build_model(
         for _, part in cell.cells_and_names():
             if isinstance(part, PoolCell):
                 part.keeps_places = False
-    if context.fourier_layers:
-        log.info(
-            "Convolving by Fourier transform, unless a worker has --direct-convolutions, in: %s",
-            ", ".join(context.fourier_layers),
-        )
+    for way, layers in context.other_convolutions.items():
+        names = ", ".join(layers)
+        log.info("Convolving by %s, unless a worker has --direct-convolutions, in: %s", way, names)
     return Model(
         cell=cell,
         tensors={tensor.name: tensor for tensor in architecture.tensors},
