@@ -13,18 +13,18 @@ from benchmarks.speed.sharing import exchange, ranks
 from benchmarks.speed.starting import latency, trials
 from benchmarks.speed.storage import memory, scale, store
 
-PARTS = {name: partial(throughput, name) for name in workload.LAYERS} | {
+TRAINING = {name: partial(throughput, name) for name in workload.LAYERS} | {
     part.__name__: part
-    for part in (
-        *(avx2, untuned, lora, ascend, pipeline, latency, trials, ranks, exchange),
-        *(store, scale, memory),
-    )
+    for part in (avx2, lora, ascend, trials, ranks, exchange, untuned, latency, pipeline)
 }
+PARTS = TRAINING | {part.__name__: part for part in (store, scale, memory)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
+    parser.add_argument(
+        "parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all but the last three"
+    )
     parser.add_argument("--rivals", type=lambda path: Path(path).absolute(), required=True)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -32,7 +32,7 @@ def main():
         parser.error(f"no such part: {', '.join(unknown)}")
     options.python = options.rivals / "bin" / "python"
     print("| Measure | stepcell | Against | Ratio (quartiles) |\n|---|---|---|---|")
-    for name in options.parts or PARTS:
+    for name in options.parts or TRAINING:
         PARTS[name](options)
 
 

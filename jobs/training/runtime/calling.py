@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 # Enough for the usual batch and a short last one.
 FIXED_SHAPES = 2
+_LONG_COMPILE_SECONDS = 15
 
 Sizes = tuple[int | None, ...]
 
@@ -36,9 +38,7 @@ class QuickCall:
         if graph := self._graphs.get(signature):
             return _cell_graph_executor._graph_executor(arguments, graph)
         if ms.get_context("mode") == ms.GRAPH_MODE and os.environ.get("MS_JIT") != "0":
-            self.cell.compile(*arguments)
-            # What the compiler has freed would otherwise add to the step's peak.
-            ctypes.CDLL(None).malloc_trim(0)
+            self._compile(arguments)
         result = self.cell(*arguments)
         # There is none in PyNative, or where the operator has switched compiling off with MS_JIT=0.
         self._graphs[signature] = getattr(self.cell, "current_phase", "")
@@ -61,6 +61,13 @@ class QuickCall:
             return self.cell(*arguments)
         with running_in("pynative"):
             return self.cell(*arguments)
+
+    def _compile(self, arguments: Sequence[Tensor]) -> None:
+        began = time.process_time()
+        self.cell.compile(*arguments)
+        # A long compile frees hundreds of megabytes, which would add to the step's peak.
+        if time.process_time() - began > _LONG_COMPILE_SECONDS:
+            ctypes.CDLL(None).malloc_trim(0)
 
     def _leave_sizes_open(self, arguments: Sequence[Tensor]) -> None:
         seen = [[shape for shape, _ in signature] for signature in self._graphs]

@@ -66,6 +66,9 @@ def run_worker(client, folder, meanwhile, trainer=None, headers=None, readings=t
         reply = await asyncio.to_thread(client.request, request.method, str(request.url), **options)
         return httpx.Response(reply.status_code, headers=reply.headers, content=reply.content)
 
+    def nothing(*_):
+        return None
+
     async def take(device):
         return trainer
 
@@ -76,7 +79,7 @@ def run_worker(client, folder, meanwhile, trainer=None, headers=None, readings=t
             ),
             folder=folder,
             cache=FileCache(folder.cache, 1e9),
-            pool=SimpleNamespace(take=take, refill=lambda: None, release=lambda devices: None),
+            pool=SimpleNamespace(take=take, take_used=nothing, refill=nothing, release=nothing),
             settings=WorkerSettings(server="", data_dir=folder.cache, **settings),
         )
         info = ProtocolWorker(client, folder.worker_id, boot_id="the original's").info
