@@ -15,7 +15,7 @@ from jobs.spec.plan import Resources, plan_job
 from jobs.training.models.losses import build_loss
 from jobs.training.models.networks import build_model
 from jobs.training.models.objective import Objective
-from jobs.training.runtime import backend
+from jobs.training.runtime import backend, threads
 from jobs.training.runtime.group import Group
 from jobs.training.step.graphs import StepGraphs
 from jobs.training.step.signals import Report, Settings
@@ -26,7 +26,9 @@ def build(network, images, labels):
     with TemporaryDirectory() as folder:
         dataset = write_arrays(Path(folder) / "fashion", {"x": images, "y": labels})
     plan = plan_job(parse_spec(workload.job_spec(network, 1)), Resources(dataset=dataset))
-    backend.bind(Device(kind="cpu", index=0, name="bare", threads=len(os.sched_getaffinity(0))))
+    device = Device(kind="cpu", index=0, name="bare", threads=len(os.sched_getaffinity(0)))
+    backend.bind(device)
+    threads.keep_awake(device)
     model = build_model(plan, Group(), allows_fourier=True)
     objective = Objective(model.cell, build_loss(plan.spec), 1).set_train()
     return plan.spec, StepGraphs(plan.spec, model, objective).step

@@ -17,6 +17,7 @@ from jobs.spec.plan import Plan
 from jobs.training.exchange import WeightExchange
 from jobs.training.models.model import Model
 from jobs.training.recovery.guard import Guard
+from jobs.training.runtime import threads
 from jobs.training.runtime.failures import JobFailure
 from jobs.training.runtime.link import WorkerLink
 from jobs.training.state.checkpoints import (
@@ -80,6 +81,7 @@ class Run:
         return self._progress.step
 
     def train(self) -> Outcome:
+        threads.keep_awake(self._task.device)
         if self._leads:
             self._link.send(channel.Started(total_steps=self._timeline.total_steps))
         try:

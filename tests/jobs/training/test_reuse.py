@@ -71,11 +71,11 @@ def test_with_lora_another_init_trains_other_parameters(staying, tmp_path):
     spec |= {"lora": {"rank": 2, "match": ["0"]}, "optimizer": {"type": "adam"}}
     shapes = {"0.weight": (4, 6), "0.bias": (4,), "1.weight": (3, 4), "1.bias": (3,)}
     weights = initial_weights(shapes)
-    for only in ["*"], ["0.*"]:
-        chosen = spec | {"init": {"weights": "w", "only": only}}
+    for left_out in {}, {"except": ["1.*"]}:
+        chosen = spec | {"init": {"weights": "w"} | left_out}
         result = staying.train(chosen, rows, weights=weights, may_stay=True)
         # What `init` leaves out is new, and so is trained.
-        assert ("1.weight/exp_avg" in result.state()) == (only == ["0.*"])
+        assert ("1.weight/exp_avg" in result.state()) == bool(left_out)
 
 
 def test_a_pretrained_model_returns_to_its_base(staying, tmp_path):
