@@ -23,7 +23,7 @@ def test_a_trainer_is_reused_only_by_its_own_sweep_and_where_it_suits(cluster):
         each["job"] for each in cluster.call("GET", url, params={"wait": 110}).json()["trials"]
     ]
     assert [cluster.job(each)["attempt"] for each in trials] == [1, 1]
-    alike = cluster.submit(spec | {"network": {"type": "sequential", "layers": layers(11)}})
+    alike = cluster.submit(spec | {"network": cluster.job(trials[1])["spec"]["network"]})
 
     assert cluster.result(alike) == cluster.result(trials[1])
     assert not any(reused(cluster, each) for each in (*trials, alike))
