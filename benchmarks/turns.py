@@ -32,7 +32,7 @@ class Script:
         self.seconds_to_first_step = self._read() - began
 
     def poll(self):
-        assert self._process.poll() is None
+        assert self._process.poll() is None, f"it ended with status {self._process.returncode}"
 
     def finish(self):
         """When each step was done."""
