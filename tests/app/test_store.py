@@ -89,6 +89,7 @@ def s3(monkeypatch):
     server.stop()
 
 
+@pytest.mark.slow
 def test_the_store_works_on_s3(s3, tmp_path):
     with serving(data_dir=tmp_path, store_url="s3://bucket/stepcell") as client:
         expect(client.get("/readyz"))

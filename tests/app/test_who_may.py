@@ -268,6 +268,7 @@ def test_every_route_has_a_row(sqlite_client):
 
 @pytest.mark.parametrize("who", ["owner", "other"])
 @pytest.mark.parametrize("scopes", [*SCOPES, "read submit"])
+@pytest.mark.slow
 def test_each_route_answers_as_the_table_says(stocked, tmp_path, scopes, who):
     folder, _, _, tokens = stocked
     scopes, is_owner = set(scopes.split()), who == "owner"

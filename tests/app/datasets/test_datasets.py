@@ -116,6 +116,7 @@ def test_an_upload_past_the_limit_gets_413(small_service, content):
     expect(small_service.put("/v1/datasets/big?format=text", content=content), 413)
 
 
+@pytest.mark.slow
 def test_the_service_loads_no_reader_library(tmp_path):
     script = (
         "import sys; from tests.support.api import serving\n"

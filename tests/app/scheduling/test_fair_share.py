@@ -127,6 +127,7 @@ def test_a_job_that_goes_back_keeps_its_turn_and_one_that_fails_does_not(fair):
     assert worker.start().job_id == other
 
 
+@pytest.mark.slow
 def test_a_small_team_meets_the_simulations_targets():
     owners = (
         Owner(name="gangs", share=2, sizes={4: 2, 8: 1}),

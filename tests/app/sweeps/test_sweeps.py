@@ -5,6 +5,7 @@ import math
 import random
 import time
 
+import pytest
 import yaml
 
 from jobs.spec.features import SOFTWARE_FEATURES
@@ -87,6 +88,7 @@ def rates(trials):
     return [trial["values"]["optimizer.lr"] for trial in trials]
 
 
+@pytest.mark.slow
 def test_halving_promotes_the_best_whoever_is_quickest_and_whichever_process_acts(make_client):
     client, _other_process = make_client(), make_client()
     worker, results = worker_of(client), []
@@ -116,6 +118,7 @@ def test_halving_promotes_the_best_whoever_is_quickest_and_whichever_process_act
     assert newest["items"][0]["best"] == ranked[0] | {"rank": None}
 
 
+@pytest.mark.slow
 def test_tpe_closes_in_on_the_best_rate(sqlite_client):
     document = sweep_of(trials=30, concurrency=1)
     sweep = run(sqlite_client, start(sqlite_client, document), worker_of(sqlite_client))

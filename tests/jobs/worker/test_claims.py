@@ -94,6 +94,7 @@ def run_worker(client, folder, meanwhile, trainer=None, headers=None, readings=t
     asyncio.run(run())
 
 
+@pytest.mark.slow
 def test_a_worker_takes_a_new_id_once_its_clone_has_started(client, tmp_path):
     def start_the_clone():
         eventually(lambda: workers(client))
@@ -106,6 +107,7 @@ def test_a_worker_takes_a_new_id_once_its_clone_has_started(client, tmp_path):
         assert {worker["id"] for worker in workers(client)} == {before.worker_id, after.worker_id}
 
 
+@pytest.mark.slow
 def test_a_trainer_that_will_not_die_keeps_its_device_but_not_its_job(
     client, tmp_path, monkeypatch
 ):
