@@ -33,7 +33,7 @@ from jobs.training.own_code.pitfalls import Warn
 from jobs.training.own_code.retracing import retraced
 from jobs.training.own_code.step import build_own_step
 from jobs.training.reuse import Built, Shelf
-from jobs.training.runtime.backend import log_peak_memory, running_in, tune_for_convolutions
+from jobs.training.runtime.backend import log_peak_memory, running_in, tune_for_own_code
 from jobs.training.runtime.group import Group
 from jobs.training.runtime.link import WorkerLink
 from jobs.training.runtime.parameters import set_training
@@ -116,8 +116,8 @@ def _plan(setting: _Setting, batches: BatchStream, shelf: Shelf) -> tuple[Plan, 
     built = shelf.parts_for(setting.task, batches, convolves=convolves)
     if is_offered:
         setting.link.send(Accepted())
-    if kind == "cpu" and convolves and spec.python_targets:
-        tune_for_convolutions()
+    if kind == "cpu":
+        tune_for_own_code(spec)
     for warning in (*batches.warnings, *(warnings_for_ascend(plan) if kind == "ascend" else ())):
         setting.warn(warning)
     return plan, built

@@ -18,7 +18,7 @@ from jobs.training.own_code.cells import OwnNetwork, predictor_of
 from jobs.training.own_code.modules import OwnCode
 from jobs.training.own_code.network import parameters_by_name
 from jobs.training.own_code.step import weights_and_state
-from jobs.training.runtime.backend import tune_for_convolutions
+from jobs.training.runtime.backend import tune_for_own_code
 from jobs.training.runtime.group import Group
 from jobs.training.state.trained import TrainedWeights
 
@@ -56,8 +56,7 @@ def rebuild(
         if shapes != weights.shapes:
             raise refusal("the network's code no longer makes the checkpoint's tensors")
 
-    if spec.python_targets:
-        tune_for_convolutions()
+    tune_for_own_code(spec)
     if not isinstance(spec.network, PythonNetwork):
         plan = _plain_plan(spec, feed)
         check({tensor.name: tensor.shape for tensor in plan.tensors or ()})

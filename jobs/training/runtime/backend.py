@@ -12,7 +12,7 @@ from mindspore._c_expression import MSContext
 
 from jobs.channel import BackEnd
 from jobs.protocol import Device, ReasonCode
-from jobs.spec.job import DeviceKind
+from jobs.spec.job import DeviceKind, JobSpec
 from jobs.training.runtime.failures import JobFailure
 
 log = logging.getLogger(__name__)
@@ -153,3 +153,9 @@ def tune_for_convolutions(cpuinfo: Path = _CPUINFO) -> None:
     elif has_avx512(cpuinfo):
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
         log.info("Set ONEDNN_MAX_CPU_ISA=AVX2, which speeds up convolutions on AVX-512 hosts")
+
+
+def tune_for_own_code(spec: JobSpec, cpuinfo: Path = _CPUINFO) -> None:
+    """A user's network, step, loss or metric may convolve. A source of data is taken not to."""
+    if any(not path.startswith("data.") for path in spec.python_targets):
+        tune_for_convolutions(cpuinfo)

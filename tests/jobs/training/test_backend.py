@@ -2,8 +2,12 @@ import os
 
 import pytest
 
-from jobs.training.runtime.backend import tune_for_convolutions
+from jobs.spec.job import parse_spec
+from jobs.training.runtime.backend import tune_for_convolutions, tune_for_own_code
 from jobs.training.step.reducing import fill_buckets
+from tests.support.api import small_spec
+
+OWN = {"type": "python", "target": "mine:build"}
 
 
 @pytest.mark.parametrize(
@@ -18,6 +22,22 @@ def test_the_instruction_set_is_capped_only_where_it_helps_and_is_not_already_ch
     )
     (tmp_path / "cpuinfo").write_text(f"flags : fpu {flags}\n")
     tune_for_convolutions(tmp_path / "cpuinfo")
+    assert os.environ.get("ONEDNN_MAX_CPU_ISA") == expected
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, None),
+        ({"data": {"source": OWN, "global_batch_size": 4}}, None),
+        ({"network": OWN}, "AVX2"),
+        ({"loss": OWN}, "AVX2"),
+    ],
+)
+def test_own_code_that_may_convolve_gets_the_cap(monkeypatch, tmp_path, own, expected):
+    monkeypatch.setattr(os, "environ", {})
+    (tmp_path / "cpuinfo").write_text("flags : avx2 avx512f\n")
+    tune_for_own_code(parse_spec(small_spec(**own)), tmp_path / "cpuinfo")
     assert os.environ.get("ONEDNN_MAX_CPU_ISA") == expected
 
 
