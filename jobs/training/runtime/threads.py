@@ -21,8 +21,8 @@ def keep_awake(device: Device) -> None:
     if device.kind != "cpu" or (device.threads or 1) < 2:
         return
     try:
-        kernels = ctypes.CDLL(_LIBRARIES / "plugin" / "libmindspore_ops_cpu.so")
-        core = ctypes.CDLL(_LIBRARIES / "libmindspore_core.so")
+        kernels = ctypes.CDLL(f"{_LIBRARIES}/plugin/libmindspore_ops_cpu.so")
+        core = ctypes.CDLL(f"{_LIBRARIES}/libmindspore_core.so")
         get_pool = kernels["_ZN9mindspore6kernel26GetActorMgrInnerThreadPoolEv"]
         set_least_rounds = core["_ZN9mindspore10ThreadPool15SetMinSpinCountEi"]
     except (OSError, AttributeError):
