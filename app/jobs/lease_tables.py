@@ -3,20 +3,12 @@
 from datetime import datetime
 from secrets import token_hex
 
-from sqlalchemy import (
-    ForeignKey,
-    Index,
-    Text,
-)
+from sqlalchemy import ForeignKey, Index, Text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.core.problems import invalid
 from app.core.tables import Document, Table, utc_now
-from jobs.protocol import (
-    Placement,
-    RemoteFile,
-    WorkKind,
-)
+from jobs.protocol import Placement, RemoteFile, WorkKind
 
 
 class StoredLease(Table):

@@ -4,21 +4,12 @@ from datetime import datetime
 from enum import StrEnum
 from secrets import token_hex
 
-from sqlalchemy import (
-    ForeignKeyConstraint,
-    Index,
-    Text,
-)
+from sqlalchemy import ForeignKeyConstraint, Index, Text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.core.tables import Document, Table, utc_now
 from app.jobs.tables import OwningJob
-from jobs.protocol import (
-    Message,
-    Reason,
-    RemoteFile,
-    TaskKind,
-)
+from jobs.protocol import Message, Reason, RemoteFile, TaskKind
 from jobs.spec.metrics import Metric
 from jobs.using import Scores
 

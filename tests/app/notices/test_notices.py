@@ -291,7 +291,6 @@ def test_a_fork_inherits_notify_only_from_a_job_of_the_same_owner(client, receiv
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_notice_survives_a_kill_in_mid_delivery(tmp_path, database_url, receiver):
     with Cluster(tmp_path, database_url=database_url, webhook_hosts=receiver.host) as cluster:
         job_id = cancelled(cluster.http, f"{receiver.url}/slow")

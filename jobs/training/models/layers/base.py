@@ -49,7 +49,7 @@ class BuildContext:
     masks: list[DropoutMask] = field(default_factory=list)
 
     def parameter(self, tensor: TensorPlan) -> Parameter:
-        value = self._first_value(tensor)
+        value = first_value(tensor, self.seed, self.weights)
         dtype = self.dtype if tensor.name in self.narrow else ms.float32
         self.parameters[tensor.name] = Parameter(
             Tensor(self.group.shard(value) if tensor.sharded else value, dtype),
@@ -60,12 +60,9 @@ class BuildContext:
 
     def adopt(self, parameter: Parameter, tensor: TensorPlan) -> None:
         """Take over a parameter that one of MindSpore's own cells made."""
-        parameter.set_data(Tensor(self._first_value(tensor)))
+        parameter.set_data(Tensor(first_value(tensor, self.seed, self.weights)))
         parameter.name = tensor.name
         self.parameters[tensor.name] = parameter
-
-    def _first_value(self, tensor: TensorPlan) -> Array:
-        return first_value(tensor, self.seed, self.weights)
 
 
 class LayerCell(nn.Cell):
